@@ -1,0 +1,46 @@
+"""The conventions that every C++ target of torchtap follows."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+def torchtap_library(name, **kwargs):
+    """A library whose headers are included as "torchtap/<package>/<file>"."""
+    cc_library(
+        name = name,
+        include_prefix = "torchtap",
+        # A shared object per target would put LibTorch ahead of our symbols in the link order.
+        linkstatic = True,
+        strip_include_prefix = "/",
+        **kwargs
+    )
+
+def torchtap_test(name, deps, copts = ["-O0"], size = "small", **kwargs):
+    """A GoogleTest program from `<name>.cc`. Its own code is unoptimized, to compile sooner."""
+    cc_test(
+        name = name,
+        size = size,
+        srcs = [name + ".cc"],
+        copts = copts,
+        deps = deps + [
+            Label("//tests:support"),
+            Label("//third_party:gtest"),
+            Label("//third_party:torch"),
+        ],
+        **kwargs
+    )
+
+def torchtap_proto(name):
+    """The library `<name>_proto`, from `<name>.proto`. It needs protoc alone, and no rule set."""
+    protoc = Label("//third_party:protoc")
+    native.genrule(
+        name = name + "_proto_sources",
+        srcs = [name + ".proto"],
+        outs = [name + ".pb.cc", name + ".pb.h"],
+        cmd = "$(execpath %s) --proto_path=$$(dirname $<) --cpp_out=$(RULEDIR) $<" % protoc,
+        tools = [protoc],
+    )
+    torchtap_library(
+        name = name + "_proto",
+        srcs = [name + ".pb.cc"],
+        hdrs = [name + ".pb.h"],
+        deps = [Label("//third_party:protobuf")],
+    )
