@@ -1,0 +1,13 @@
+#ifndef TORCHTAP_HOOKS_INTERNAL_SEQUENTIAL_H_
+#define TORCHTAP_HOOKS_INTERNAL_SEQUENTIAL_H_
+
+#include "torchtap/hooks/internal/module_access.h"
+
+namespace torchtap::internal {
+
+// Keeps the hooks of a torch::nn::Sequential firing after one of its slots was assigned to.
+void relink_sequential(Module& sequential);
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_HOOKS_INTERNAL_SEQUENTIAL_H_

@@ -1,0 +1,50 @@
+#include "torchtap/hooks/register.h"
+
+#include "torchtap/hooks/internal/hookable.h"
+#include "torchtap/hooks/internal/table.h"
+
+namespace torchtap {
+namespace internal {
+namespace {
+
+HookHandle attach_all(const Hooks& hooks) {
+  for (const auto& hook : hooks) {
+    TORCH_CHECK(hook->forward || hook->backward, "Cannot attach an empty function as a hook.");
+    TORCH_CHECK(!hook->always_call || hook->kind == HookKind::kForward,
+                "always_call is for forward hooks only. An around hook can catch around proceed().");
+    if (hook->module != nullptr) prepare_for_hooks(*hook->module);
+  }
+  HookHandle handle(hooks);
+  insert_hooks(hooks);
+  return handle;
+}
+
+}  // namespace
+
+HookHandle attach(Module* module, std::shared_ptr<Hook> hook) {
+  if (module != nullptr) {
+    const std::string reason = why_not_hookable(*module);
+    TORCH_CHECK(reason.empty(), "Cannot hook ", class_name(type_of(*module)), ": ", reason);
+  }
+  hook->module = module;
+  return attach_all({std::move(hook)});
+}
+
+HookHandle attach(const Selection& selection,
+                  absl::FunctionRef<std::shared_ptr<Hook>(const std::string&)> make) {
+  Hooks hooks;
+  for (const SelectedModule& selected : selection.hookable()) {
+    const auto& hook = hooks.emplace_back(make(selected.path));
+    hook->module = selected.module;
+    hook->path = selected.path;
+  }
+  return attach_all(hooks);
+}
+
+}  // namespace internal
+
+bool is_hookable(const torch::nn::Module& module) {
+  return internal::why_not_hookable(module).empty();
+}
+
+}  // namespace torchtap

@@ -1,0 +1,24 @@
+# Run a fuzzer with:
+#   TORCHTAP_CC=clang tools/bazel run --config=fuzz //tests/fuzz:parsers_fuzzer -- -max_total_time=60
+
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_testonly = True)
+
+torchtap_library(
+    name = "parsers",
+    hdrs = ["parsers.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//hooks:path",
+        "//hooks:sheet",
+    ],
+)
+
+cc_binary(
+    name = "parsers_fuzzer",
+    srcs = ["parsers_fuzzer.cc"],
+    tags = ["manual"],
+    deps = [":parsers"],
+)
