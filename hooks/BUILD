@@ -5,6 +5,7 @@ package(default_visibility = [
     "//callbacks:__subpackages__",
     "//modules:__subpackages__",
     "//tests:__subpackages__",
+    "//tools:__pkg__",
 ])
 
 # Hooks, with stock layers intercepted by symbol interposition. Needs ELF and a shared LibTorch.
@@ -43,7 +44,6 @@ torchtap_library(
     ],
     hdrs = ["internal/interpose.h"],
     linkopts = ["-ldl"],
-    alwayslink = True,
     deps = [
         ":dispatch",
         ":hook_point",
@@ -51,6 +51,7 @@ torchtap_library(
         ":table",
         "//third_party:torch",
     ],
+    alwayslink = True,
 )
 
 torchtap_library(
@@ -63,7 +64,6 @@ torchtap_library(
         "internal/sequential.h",
         "stock_fields.h",
     ],
-    alwayslink = True,
     deps = [
         ":dispatch",
         ":hookable",
@@ -73,6 +73,7 @@ torchtap_library(
         "//third_party:abseil",
         "//third_party:torch",
     ],
+    alwayslink = True,
 )
 
 torchtap_library(

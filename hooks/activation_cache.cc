@@ -96,7 +96,9 @@ struct CacheRef::Target {
   std::weak_ptr<internal::CacheState> state;
 };
 
-CacheRef::CacheRef(ActivationCache& cache) : target_(std::make_shared<Target>()) { point_at(cache); }
+CacheRef::CacheRef(ActivationCache& cache) : target_(std::make_shared<Target>()) {
+  point_at(cache);
+}
 
 void CacheRef::point_at(ActivationCache& cache) const {
   const std::scoped_lock guard(target_->mutex);

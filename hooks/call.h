@@ -34,6 +34,8 @@ class Call {
       : frame_(frame), hook_(hook), proceed_(proceed) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
+  // For torchtap's own hooks.
+  internal::Frame& frame() const { return frame_; }
 
   torch::nn::Module& module() const { return frame_.module; }
   // The module's path if the hook was attached through a selection, and otherwise empty.

@@ -27,20 +27,19 @@
 #include "torchtap/hooks/internal/table.h"
 #include "torchtap/hooks/stock_fields.h"
 
-#define TORCHTAP_HOOK_POINT(...)                                                             \
-  do {                                                                                       \
-    static_assert(std::string_view(__func__) == "forward",                                   \
-                  "TORCHTAP_HOOK_POINT belongs in the member function named forward");       \
-    if (::torchtap::internal::should_dispatch(this)) [[unlikely]] {                          \
-      return ::torchtap::internal::dispatch_hook_point(                                      \
-          this,                                                                              \
-          [](auto* torchtap_self, auto&&... torchtap_args)                                   \
-              -> decltype(torchtap_self->forward(                                            \
-                  static_cast<decltype(torchtap_args)>(torchtap_args)...)) {                 \
-            return torchtap_self->forward(                                                   \
-                static_cast<decltype(torchtap_args)>(torchtap_args)...);                     \
-          } __VA_OPT__(, ) __VA_ARGS__);                                                     \
-    }                                                                                        \
+#define TORCHTAP_HOOK_POINT(...)                                                                   \
+  do {                                                                                             \
+    static_assert(std::string_view(__func__) == "forward",                                         \
+                  "TORCHTAP_HOOK_POINT belongs in the member function named forward");             \
+    if (::torchtap::internal::should_dispatch(this)) [[unlikely]] {                                \
+      return ::torchtap::internal::dispatch_hook_point(                                            \
+          this,                                                                                    \
+          [](auto* torchtap_self, auto&&... torchtap_args)                                         \
+              -> decltype(torchtap_self->forward(                                                  \
+                  static_cast<decltype(torchtap_args)>(torchtap_args)...)) {                       \
+            return torchtap_self->forward(static_cast<decltype(torchtap_args)>(torchtap_args)...); \
+          } __VA_OPT__(, ) __VA_ARGS__);                                                           \
+    }                                                                                              \
   } while (false)
 
 namespace torchtap::internal {

@@ -44,9 +44,8 @@ HookHandle tap(const Selection& selection, Site site, const Action& action) {
           selection,
           factory(action, &Back::num_grad_outputs, &Back::grad_output, &Back::set_grad_output));
     case Site::kGradInput:
-      return register_backward_hook(
-          selection,
-          factory(action, &Back::num_grad_inputs, &Back::grad_input, &Back::set_grad_input));
+      return register_backward_hook(selection, factory(action, &Back::num_grad_inputs,
+                                                       &Back::grad_input, &Back::set_grad_input));
   }
   TORCH_CHECK(false, "Unknown Site.");
 }
@@ -74,7 +73,8 @@ void put(const Tensors& tensors, at::Tensor value, const TapOptions& options) {
   TORCH_CHECK(value.dtype() == old.dtype() && at::is_expandable_to(value.sizes(), old.sizes()),
               "Cannot set tensor ", index, " of '", tensors.path, "', which is ", old.toString(),
               old.sizes(), ", to ", value.toString(), value.sizes(), ".");
-  tensors.set(index, value.to(old.device()).expand(old.sizes()).clone(at::MemoryFormat::Contiguous));
+  tensors.set(index,
+              value.to(old.device()).expand(old.sizes()).clone(at::MemoryFormat::Contiguous));
 }
 
 }  // namespace
@@ -124,13 +124,12 @@ at::Tensor run_until(torch::nn::Module& root, std::string_view path, absl::Funct
   };
   // Autograd may run a backward pass on a thread of its own.
   const bool any_thread = options.site() == Site::kGradOutput || options.site() == Site::kGradInput;
-  const HookHandle stop =
-      tap(select_path(root, path), options.site(),
-          [=, caller = std::this_thread::get_id()](const Tensors& tensors) {
-            if (any_thread || std::this_thread::get_id() == caller) {
-              throw Arrived(tensors.path, take_one(tensors, options));
-            }
-          });
+  const HookHandle stop = tap(select_path(root, path), options.site(),
+                              [=, caller = std::this_thread::get_id()](const Tensors& tensors) {
+                                if (any_thread || std::this_thread::get_id() == caller) {
+                                  throw Arrived(tensors.path, take_one(tensors, options));
+                                }
+                              });
   try {
     run();
   } catch (const Arrived& arrived) {

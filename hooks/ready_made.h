@@ -42,7 +42,8 @@ struct TapOptions {
 };
 
 // Stores copies, which later in-place changes do not reach.
-HookHandle capture(const Selection& selection, const CacheRef& cache, const TapOptions& options = {});
+HookHandle capture(const Selection& selection, const CacheRef& cache,
+                   const TapOptions& options = {});
 
 // Replaces the tensor with a copy of `value`, which must have its dtype and broadcast to its shape.
 HookHandle set_activation(const Selection& selection, const at::Tensor& value,

@@ -10,8 +10,9 @@ namespace {
 HookHandle attach_all(const Hooks& hooks) {
   for (const auto& hook : hooks) {
     TORCH_CHECK(hook->forward || hook->backward, "Cannot attach an empty function as a hook.");
-    TORCH_CHECK(!hook->always_call || hook->kind == HookKind::kForward,
-                "always_call is for forward hooks only. An around hook can catch around proceed().");
+    TORCH_CHECK(
+        !hook->always_call || hook->kind == HookKind::kForward,
+        "always_call is for forward hooks only. An around hook can catch around proceed().");
     if (hook->module != nullptr) prepare_for_hooks(*hook->module);
   }
   HookHandle handle(hooks);

@@ -77,7 +77,8 @@ Selection Selection::filter(Predicate predicate, std::string_view what) const {
 Selection Selection::where(Predicate predicate) const { return filter(predicate, "where"); }
 
 Selection Selection::narrow(std::string_view sheet, const std::string& tag) const {
-  const Matches other = Sheet(sheet).match(tree(), SelectOptions().tag(tag).allow_empty(allow_empty_));
+  const Matches other =
+      Sheet(sheet).match(tree(), SelectOptions().tag(tag).allow_empty(allow_empty_));
   Selection kept = keep([&](size_t n) { return other[n] != Match::kNone; }, sheet);
   for (const size_t n : kept.nodes_) kept.matches_[n] = std::max(kept.matches_[n], other[n]);
   return kept;
@@ -91,13 +92,15 @@ Selection Selection::matching(std::string_view pattern) const {
 
 Selection Selection::under(std::string_view path) const {
   std::vector<bool> inside = nodes_at(*snapshot_, path);
-  for (size_t n = 0; n < inside.size(); ++n) inside[n] = inside[n] || inside[tree().nodes[n].parent];
+  for (size_t n = 0; n < inside.size(); ++n)
+    inside[n] = inside[n] || inside[tree().nodes[n].parent];
   return keep([&](size_t n) -> bool { return inside[n]; }, path);
 }
 
 Selection Selection::leaves() const {
   const auto& nodes = tree().nodes;
-  return keep([&](size_t n) { return n + 1 == nodes.size() || nodes[n + 1].parent != n; }, "leaves");
+  return keep([&](size_t n) { return n + 1 == nodes.size() || nodes[n + 1].parent != n; },
+              "leaves");
 }
 
 void Selection::check_same_model(const Selection& other) const {
@@ -153,8 +156,9 @@ Selection Selection::hookable() const {
     const std::string reason = matches[n] == Match::kNone ? "" : obstacle(n);
     if (reason.empty()) continue;
     const internal::Module& module = *snapshot_->modules[n];
-    problem = absl::StrCat("Cannot hook ", internal::describe(internal::type_of(module), tree().path(n)),
-                           ": ", reason);
+    problem =
+        absl::StrCat("Cannot hook ", internal::describe(internal::type_of(module), tree().path(n)),
+                     ": ", reason);
     // `Linear` on a transformer sweeps up attention's out_proj, which nobody meant. But stock
     // layers that this program fails to intercept are never just skipped.
     const Match tolerated = snapshot_->is_never_called(n) ? Match::kClass : Match::kAny;
@@ -175,7 +179,8 @@ Selection select(torch::nn::Module& root, std::string_view sheet, const SelectOp
 
 Selection select_all(torch::nn::Module& root) { return select(root, "*"); }
 
-Selection select_path(torch::nn::Module& root, std::string_view path, const SelectOptions& options) {
+Selection select_path(torch::nn::Module& root, std::string_view path,
+                      const SelectOptions& options) {
   auto snapshot = std::make_shared<Snapshot>(root);
   Selection::Matches matches;
   for (const bool found : nodes_at(*snapshot, path)) {

@@ -122,7 +122,8 @@ class Selection {
   std::vector<size_t> nodes_;
 };
 
-Selection select(torch::nn::Module& root, std::string_view sheet, const SelectOptions& options = {});
+Selection select(torch::nn::Module& root, std::string_view sheet,
+                 const SelectOptions& options = {});
 
 // The root and every module in it.
 Selection select_all(torch::nn::Module& root);

@@ -81,9 +81,20 @@ std::vector<Sheet::Match> Sheet::match(const ModuleTree& tree, const SelectOptio
               "'. ", internal::nearest_names(options.tag(), all_tags));
   const bool any = std::ranges::any_of(matches, [](Match match) { return match != Match::kNone; });
   check_atoms(chains, tree, any);
-  TORCH_CHECK(any, "The selector '", text_, "' matches no module: each of its names exists, but "
+  TORCH_CHECK(any, "The selector '", text_,
+              "' matches no module: each of its names exists, but "
               "not nested that way. If that is expected, set allow_empty.");
   return matches;
+}
+
+std::vector<bool> Sheet::match_modules(const ModuleTree& tree) const {
+  const std::vector<Match> matches = match(tree);
+  std::vector<bool> matched(matches.size());
+  for (size_t n = 0; n < matches.size(); ++n) {
+    if (matches[n] != Match::kNone) matched[tree.nodes[n].first] = true;
+  }
+  for (size_t n = 0; n < matches.size(); ++n) matched[n] = matched[tree.nodes[n].first];
+  return matched;
 }
 
 }  // namespace torchtap

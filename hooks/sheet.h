@@ -49,6 +49,8 @@ class Sheet {
   // set, throws if nothing matches, or if an atom looks like a slip: a `#name` that is not in the
   // tree, or a class that is neither in the tree nor known to be hookable.
   std::vector<Match> match(const ModuleTree& tree, const SelectOptions& options = {}) const;
+  // For each node, whether its module matches by any of its paths.
+  std::vector<bool> match_modules(const ModuleTree& tree) const;
 
  private:
   struct Atom {

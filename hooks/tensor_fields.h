@@ -41,8 +41,8 @@ template <template <typename...> typename Template, typename... Args>
 inline constexpr bool kIsInstanceOf<Template<Args...>, Template> = true;
 
 template <typename T>
-concept StringMap = std::same_as<typename T::key_type, std::string> &&
-                    requires { typename T::mapped_type; };
+concept StringMap =
+    std::same_as<typename T::key_type, std::string> && requires { typename T::mapped_type; };
 
 template <typename T>
 void collect_tensors(T& value, TensorRefs& out) {
@@ -65,7 +65,10 @@ void collect_tensors(T& value, TensorRefs& out) {
     for (auto* item : items) each(item->second);
   } else if constexpr (requires { value.key_description(); }) {  // torch::OrderedDict
     for (auto& item : value) each(item.value());
-  } else if constexpr (requires { std::tuple_size<T>::value; std::get<0>(value); }) {
+  } else if constexpr (requires {
+                         std::tuple_size<T>::value;
+                         std::get<0>(value);
+                       }) {
     std::apply(each, value);
   }
 }

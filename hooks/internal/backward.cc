@@ -43,7 +43,9 @@ struct Positions {
 class BackwardRecord {
  public:
   BackwardRecord(Module& module, const BackwardHooks& hooks)
-      : module_(&module), type_(type_of(module)), owner_(owner_of(module)),
+      : module_(&module),
+        type_(type_of(module)),
+        owner_(owner_of(module)),
         owned_(!owner_.expired()) {
     for (const auto* hook : hooks) {
       hooks_.emplace_back(*hook);

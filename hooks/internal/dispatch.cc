@@ -18,8 +18,8 @@ constinit thread_local const Module* reentering = nullptr;
 class Dispatcher {
  public:
   Dispatcher(Frame& frame, bool with_global)
-      : frame_(frame), lists_{with_global ? global_hooks.load() : nullptr,
-                              find_hooks(&frame.module)} {
+      : frame_(frame),
+        lists_{with_global ? global_hooks.load() : nullptr, find_hooks(&frame.module)} {
     for (const HookList* list : lists_) kinds_ |= list == nullptr ? 0 : list->kinds;
   }
 

@@ -250,7 +250,8 @@ const void* add_gradient_observer(const at::Tensor& leaf,
                                   absl::AnyInvocable<void(const at::Tensor&)> observer) {
   return autograd::impl::hooks(leaf)
       .emplace_back(std::make_unique<NodeTap>(
-          0, [observer = std::move(observer)](absl::Span<at::Tensor> g) mutable { observer(g[0]); }))
+          0,
+          [observer = std::move(observer)](absl::Span<at::Tensor> g) mutable { observer(g[0]); }))
       .get();
 }
 

@@ -69,7 +69,8 @@ std::string why_not_hookable(const Module& module) {
     return "it only holds other modules or tensors, and has no forward. Hook its children.";
   }
   return "stock layers are not intercepted in this program. Depend on //hooks rather than "
-         "//hooks:core, or build the layer as tt::Hooked<torch::nn::" + name + ">.";
+         "//hooks:core, or build the layer as tt::Hooked<torch::nn::" +
+         name + ">.";
 }
 
 bool is_interception_defeated(const Module& module) {

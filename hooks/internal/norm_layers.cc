@@ -35,8 +35,7 @@ struct Note {
 constinit thread_local Note note;
 
 template <typename Layer>
-constexpr bool kIsBatchNorm =
-    std::is_same_v<decltype(Layer::options), torch::nn::BatchNormOptions>;
+constexpr bool kIsBatchNorm = std::is_same_v<decltype(Layer::options), torch::nn::BatchNormOptions>;
 
 template <typename Layer>
 Tensor dispatch_afresh(Layer& layer, const Tensor& input) {
@@ -110,7 +109,8 @@ struct Norm {
   static std::string obstacle() {
     static const std::string& found = *new auto([] {
       const std::string first = interposition_obstacle(check_address());
-      return first.empty() ? interposition_obstacle(reinterpret_cast<const void*>(kOperator)) : first;
+      return first.empty() ? interposition_obstacle(reinterpret_cast<const void*>(kOperator))
+                           : first;
     }());
     return found;
   }
@@ -131,8 +131,7 @@ Tensor call_operator(const Tensor& input, const Rest&... rest) {
   const Note call = std::exchange(note, {});
   // A note is stale if its `forward` threw in between. Only unbatched InstanceNorm input reaches
   // the operator as another object.
-  if (call.awaited != kOperator ||
-      (call.input != &input && call.input->dim() == input.dim())) {
+  if (call.awaited != kOperator || (call.input != &input && call.input->dim() == input.dim())) {
     return original(input, rest...);
   }
   return call.finish(call, [&](const Tensor& current) { return original(current, rest...); });
@@ -141,10 +140,10 @@ Tensor call_operator(const Tensor& input, const Rest&... rest) {
 }  // namespace
 }  // namespace torchtap::internal
 
-#define NORM_LAYER(Name, D)                                                                 \
-  void torch::nn::Name##D##dImpl::_check_input_dim(const Tensor& input) {                   \
-    torchtap::internal::Norm<Name##D##dImpl, D>::check_input_dim(*this, input);             \
-  }                                                                                         \
+#define NORM_LAYER(Name, D)                                                     \
+  void torch::nn::Name##D##dImpl::_check_input_dim(const Tensor& input) {       \
+    torchtap::internal::Norm<Name##D##dImpl, D>::check_input_dim(*this, input); \
+  }                                                                             \
   const bool k##Name##D##Enlisted = torchtap::internal::Norm<torch::nn::Name##D##dImpl, D>::enlist()
 
 NORM_LAYER(BatchNorm, 1);

@@ -4,6 +4,8 @@
 // slots shows exactly the calls that go through this Sequential, whatever its children are and
 // wherever else they are used.
 
+#include "torchtap/hooks/internal/sequential.h"
+
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -24,7 +26,6 @@
 #include "torchtap/hooks/internal/dispatch.h"
 #include "torchtap/hooks/internal/hookable.h"
 #include "torchtap/hooks/internal/private_member.h"
-#include "torchtap/hooks/internal/sequential.h"
 #include "torchtap/hooks/internal/table.h"
 
 namespace torchtap::internal {
@@ -259,7 +260,8 @@ void register_boxed_type(BoxedType type) {
 }
 
 void relink_sequential(Module& sequential) {
-  if (has_hooks(&sequential)) link_slots(sequential);
+  if (typeid(sequential) == typeid(SequentialImpl) && has_hooks(&sequential))
+    link_slots(sequential);
 }
 
 }  // namespace torchtap::internal

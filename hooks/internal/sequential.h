@@ -5,7 +5,8 @@
 
 namespace torchtap::internal {
 
-// Keeps the hooks of a torch::nn::Sequential firing after one of its slots was assigned to.
+// Keeps the hooks of a torch::nn::Sequential firing after one of its slots was assigned to. Does
+// nothing for any other module.
 void relink_sequential(Module& sequential);
 
 }  // namespace torchtap::internal

@@ -98,15 +98,15 @@ using Recurred = std::tuple<Sequence, State>;
 #define BINARY(Name) LAYER(Name, Tensor, (In a, In b), a, b)
 #define TERNARY(Name) LAYER(Name, Tensor, (In a, In b, In c), a, b, c)
 #define MAX_POOL(Name) UNARY(Name) Pair METHOD(Name, forward_with_indices, (In a), a)
-#define RECURRENT(Name, State, Initial)                                                \
-  Recurred<Tensor, State> METHOD(Name, forward, (In a, Initial b), a, b) ENLIST(Name)  \
-  Recurred<PackedSequence, State> METHOD(Name, forward_with_packed_input,              \
-                                         (const PackedSequence& a, Initial b), a, b)
-#define PADDING(Kind, D)                                                          \
-  template <>                                                                     \
-  Tensor Kind##Impl<D, Kind##D##dImpl>::forward(In a) {                           \
-    return Interposed<Kind##D##dImpl, &Kind##D##dImpl::forward>::call(this, a);   \
-  }                                                                               \
+#define RECURRENT(Name, State, Initial)                                               \
+  Recurred<Tensor, State> METHOD(Name, forward, (In a, Initial b), a, b) ENLIST(Name) \
+      Recurred<PackedSequence, State>                                                 \
+          METHOD(Name, forward_with_packed_input, (const PackedSequence& a, Initial b), a, b)
+#define PADDING(Kind, D)                                                        \
+  template <>                                                                   \
+  Tensor Kind##Impl<D, Kind##D##dImpl>::forward(In a) {                         \
+    return Interposed<Kind##D##dImpl, &Kind##D##dImpl::forward>::call(this, a); \
+  }                                                                             \
   ENLIST(Kind##D##d)
 
 // clang-format off

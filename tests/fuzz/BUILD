@@ -22,3 +22,20 @@ cc_binary(
     tags = ["manual"],
     deps = [":parsers"],
 )
+
+torchtap_library(
+    name = "records",
+    hdrs = ["records.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//callbacks/export:html",
+        "//callbacks/export:record_file",
+    ],
+)
+
+cc_binary(
+    name = "records_fuzzer",
+    srcs = ["records_fuzzer.cc"],
+    tags = ["manual"],
+    deps = [":records"],
+)

@@ -6,6 +6,7 @@ load("//tools:rules.bzl", "torchtap_test")
         deps = ["//hooks"],
     )
     for name in [
+        "allocation",
         "backward",
         "forward",
         "ready_made",

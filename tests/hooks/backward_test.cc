@@ -34,8 +34,10 @@ struct Spy {
           in.clear();
           out.clear();
           const auto copy = [](const Tensor& t) { return t.defined() ? t.detach().clone() : t; };
-          for (size_t i = 0; i < call.num_grad_inputs(); ++i) in.push_back(copy(call.grad_input(i)));
-          for (size_t i = 0; i < call.num_grad_outputs(); ++i) out.push_back(copy(call.grad_output(i)));
+          for (size_t i = 0; i < call.num_grad_inputs(); ++i)
+            in.push_back(copy(call.grad_input(i)));
+          for (size_t i = 0; i < call.num_grad_outputs(); ++i)
+            out.push_back(copy(call.grad_output(i)));
         })) {}
   int calls = 0;
   Tensors in, out;
@@ -83,9 +85,12 @@ TEST(BackwardHook, ReplacesGradientsFromTheOutsideIn) {
   nn::Linear layer = scale_by(2);
   nn::Sequential outer(layer);
   const HookHandle hooks =
-      register_backward_pre_hook(*layer, [](BackwardCall& c) { c.set_grad_output(0, c.grad_output(0) * 10); }) +
-      register_backward_pre_hook(*outer, [](BackwardCall& c) { c.set_grad_output(0, c.grad_output(0) + 1); }) +
-      register_backward_hook(*layer, [](BackwardCall& c) { c.set_grad_input(0, c.grad_input(0) + 3); });
+      register_backward_pre_hook(
+          *layer, [](BackwardCall& c) { c.set_grad_output(0, c.grad_output(0) * 10); }) +
+      register_backward_pre_hook(
+          *outer, [](BackwardCall& c) { c.set_grad_output(0, c.grad_output(0) + 1); }) +
+      register_backward_hook(*layer,
+                             [](BackwardCall& c) { c.set_grad_input(0, c.grad_input(0) + 3); });
   const Tensor x = variable({1});
   outer->forward(x).backward();
   EXPECT_EQ(layer->weight.grad().item<float>(), 20);
@@ -227,7 +232,8 @@ class RandomChain {
       case 0:
         return call({x}, [](Tensors t) { return t; })[0];
       case 1:
-        return call({x}, [](Tensors t) { return Tensors{t[0].transpose(0, 2)}; })[0].transpose(0, 2);
+        return call({x}, [](Tensors t) { return Tensors{t[0].transpose(0, 2)}; })[0].transpose(0,
+                                                                                               2);
       case 2:
         return call({x}, [&](Tensors t) { return Tensors{change(t[0])}; })[0];
       case 3:
@@ -235,7 +241,8 @@ class RandomChain {
           return Tensors{(t[0] * 1).reshape({6, 4}).mm(leaves[1]).view({2, 3, 4})};
         })[0];
       case 4: {
-        const Tensor branch = call({x, x}, [](Tensors t) { return Tensors{(t[0] + t[1] * 2).sin()}; })[0];
+        const Tensor branch =
+            call({x, x}, [](Tensors t) { return Tensors{(t[0] + t[1] * 2).sin()}; })[0];
         return in_place_ ? branch.add_(x) : branch + x;
       }
       case 5: {
@@ -248,7 +255,8 @@ class RandomChain {
       case 6: {  // A part of a larger tensor.
         const Tensor both = torch::cat({x, x * 2}, 1);
         const Tensor rest = both.narrow(1, 0, 3) * 3;
-        return change(call({both}, [](Tensors t) { return Tensors{t[0].narrow(1, 2, 3)}; })[0]) + rest;
+        return change(call({both}, [](Tensors t) { return Tensors{t[0].narrow(1, 2, 3)}; })[0]) +
+               rest;
       }
       default:  // A module inside a module.
         return call({x}, [&](Tensors t) { return Tensors{change(step(t[0]))}; })[0];

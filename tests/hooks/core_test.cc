@@ -16,7 +16,8 @@ TEST(Core, RefusesAStockLayerWithTheRemedy) {
 TEST(Core, HookedKeepsDefaultArgumentsAndParameterNames) {
   Hooked<nn::LSTM> lstm(2, 3);
   size_t outputs = 0;
-  const HookHandle hook = register_forward_hook(*lstm, [&](Call& c) { outputs += c.num_outputs(); });
+  const HookHandle hook =
+      register_forward_hook(*lstm, [&](Call& c) { outputs += c.num_outputs(); });
   const Tensor x = torch::rand({4, 1, 2});
   const auto [y, state] = lstm(x);
   lstm->forward(x, state);

@@ -60,7 +60,8 @@ TEST(ForwardHook, ReplacesValuesWithoutTouchingTheCallers) {
   nn::Linear layer = scale_by(2);
   const HookHandle hooks =
       register_forward_pre_hook(*layer, [](Call& c) { c.set_input(0, c.input(0) + 1); }) +
-      register_forward_hook(*layer, [](Call& c) { c.set_output(0, c.output(0) * 10 + c.input(0)); });
+      register_forward_hook(*layer,
+                            [](Call& c) { c.set_output(0, c.output(0) * 10 + c.input(0)); });
   const Tensor x = floats({1});
   EXPECT_TRUE(same(layer(x), floats({42})));
   EXPECT_TRUE(same(x, floats({1})));
@@ -93,8 +94,8 @@ TEST(ForwardHook, AlwaysCallRunsOnceWhenSomethingThrows) {
   Scaled module;
   std::string log;
   HookHandle hooks = register_forward_hook(module, note(log, "n"));
-  hooks += register_forward_hook(module, [&](Call& c) { log += c.has_output() ? "A" : "a"; },
-                                 HookOptions().always_call(true));
+  hooks += register_forward_hook(
+      module, [&](Call& c) { log += c.has_output() ? "A" : "a"; }, HookOptions().always_call(true));
   EXPECT_ERROR(module.forward(floats({1}), 0), "zero factor");
   hooks += register_forward_hook(module, [](Call&) { TORCH_CHECK(false, "late"); });
   EXPECT_ERROR(module.forward(floats({1})), "late");
@@ -123,12 +124,16 @@ TEST(Call, FlattensNestedTensorsInOrder) {
       return {{"z", a.second[1]}, {"a", batch.mask}};
     }
   } module;
-  const HookHandle hooks = register_forward_pre_hook(module, [](Call& call) {
-    ASSERT_EQ(call.num_inputs(), 5);
-    for (int i = 0; i < 5; ++i) EXPECT_EQ(call.input(i).item<int>(), i);
-    call.set_input(2, floats({20}));
-    call.set_input(4, floats({40}));
-  }) + register_forward_hook(module, [](Call& call) { call.set_output(0, call.output(0) + 1); });
+  const HookHandle hooks =
+      register_forward_pre_hook(module,
+                                [](Call& call) {
+                                  ASSERT_EQ(call.num_inputs(), 5);
+                                  for (int i = 0; i < 5; ++i)
+                                    EXPECT_EQ(call.input(i).item<int>(), i);
+                                  call.set_input(2, floats({20}));
+                                  call.set_input(4, floats({40}));
+                                }) +
+      register_forward_hook(module, [](Call& call) { call.set_output(0, call.output(0) + 1); });
   const Batch batch = {floats({3}), 9, floats({4})};
   auto result = module.forward({floats({0}), {floats({1}), floats({2})}}, std::nullopt, batch);
   EXPECT_TRUE(same(result["z"], floats({20})));
@@ -152,7 +157,8 @@ TEST(Call, MisuseNamesTheModule) {
   };
   const auto& pre = register_forward_pre_hook;
   const auto& post = register_forward_hook;
-  EXPECT_ERROR(run(pre, [](Call& c) { c.set_arg<int>(1, 3); }), "Scaled at 'scale'", "int", "double");
+  EXPECT_ERROR(run(pre, [](Call& c) { c.set_arg<int>(1, 3); }), "Scaled at 'scale'", "int",
+               "double");
   EXPECT_ERROR(run(pre, [](Call& c) { c.input(1); }), "Scaled at 'scale'", "1 input tensor");
   EXPECT_ERROR(run(pre, [](Call& c) { c.output(0); }), "has not returned");
   EXPECT_ERROR(run(pre, [](Call& c) { c.set_output(0, c.input(0)); }), "before forward");
@@ -222,7 +228,9 @@ TEST(Hooked, FiresOnceForStockAndUneditedClasses) {
                                                  [&](auto& path) { return note(log, path); });
   const Tensor y = sequence->forward(floats({1}));
   EXPECT_EQ(log, "01");
-  EXPECT_TRUE(same(std::dynamic_pointer_cast<HookedImpl<nn::LinearImpl>>(linear->clone())->forward(floats({2})), y));
+  EXPECT_TRUE(same(
+      std::dynamic_pointer_cast<HookedImpl<nn::LinearImpl>>(linear->clone())->forward(floats({2})),
+      y));
 }
 
 TEST(Sequential, FiresOnlyForCallsThroughIt) {
@@ -245,7 +253,10 @@ TEST(Sequential, SurvivesErrorsGrowthAndLoopsOverItsSlots) {
   nn::Sequential sequence(scale_by(2), scale_by(3));
   std::string log;
   const HookHandle hook = register_forward_hook(
-      *sequence, [&](Call& c) { log += c.has_output() ? std::to_string(c.output(0).item<int>()) + " " : "! "; },
+      *sequence,
+      [&](Call& c) {
+        log += c.has_output() ? std::to_string(c.output(0).item<int>()) + " " : "! ";
+      },
       HookOptions().always_call(true));
   EXPECT_THROW(sequence->forward(floats({1, 2})), c10::Error);
   EXPECT_TRUE(same(sequence->begin()->forward(floats({1})), floats({2})));

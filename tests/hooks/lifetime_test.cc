@@ -41,7 +41,9 @@ TEST(HookHandle, ReleaseKeepsTheHookAndDestructionDoesNot) {
   int kept = 0;
   int dropped = 0;
   count(echo, kept).release();
-  { const HookHandle both = count(echo, dropped) + count(echo, dropped); }
+  {
+    const HookHandle both = count(echo, dropped) + count(echo, dropped);
+  }
   echo.forward(0);
   EXPECT_EQ(kept, 1);
   EXPECT_EQ(dropped, 0);

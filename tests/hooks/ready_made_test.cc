@@ -12,7 +12,9 @@ namespace {
 
 class ReadyMade : public ::testing::Test {
  protected:
-  Tensor run(std::initializer_list<float> x) { return net_->forward(floats(x).view({-1, 1})).flatten(); }
+  Tensor run(std::initializer_list<float> x) {
+    return net_->forward(floats(x).view({-1, 1})).flatten();
+  }
   Selection at(const std::string& path) { return select_path(*net_, path); }
   Tensor cached(const std::string& path) { return cache_.at(path).flatten(); }
 
@@ -21,7 +23,8 @@ class ReadyMade : public ::testing::Test {
 };
 
 TEST_F(ReadyMade, ACaptureIsSafeFromInPlaceChanges) {
-  const HookHandle hooks = capture(at("0"), cache_) + capture(at("1"), cache_, TapOptions().site(Site::kInput));
+  const HookHandle hooks =
+      capture(at("0"), cache_) + capture(at("1"), cache_, TapOptions().site(Site::kInput));
   run({-1, 2});
   EXPECT_TRUE(same(cached("0"), floats({-1, 2})));
   run({1, -4});
@@ -42,7 +45,8 @@ TEST_F(ReadyMade, CapturesGradientsOnEitherSide) {
 
 TEST_F(ReadyMade, TransformsAndKeepsTheGraphOnRequest) {
   const HookHandle hook = capture(
-      at("0"), cache_, TapOptions().keep_graph(true).to_cpu(true).transform([](auto& t) { return t.mul_(5); }));
+      at("0"), cache_,
+      TapOptions().keep_graph(true).to_cpu(true).transform([](auto& t) { return t.mul_(5); }));
   EXPECT_TRUE(same(run({2}), floats({6})));
   cache_.at("0").backward();
   EXPECT_EQ(net_->parameters()[0].grad().item<float>(), 10);
@@ -52,7 +56,8 @@ TEST_F(ReadyMade, KeepsFewCallsUnlessAskedForHistory) {
   ActivationCache history(ActivationCache::kWholeHistory);
   const HookHandle hooks = capture(at("0"), cache_) + capture(at("0"), history);
   run({0});
-  const c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> first(cache_.at("0").getIntrusivePtr());
+  const c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> first(
+      cache_.at("0").getIntrusivePtr());
   for (int i = 1; i < 20; ++i) run({static_cast<float>(i)});
   EXPECT_TRUE(first.expired());
   EXPECT_EQ(cache_.at("0", 18).item<int>(), 18);

@@ -22,9 +22,10 @@ class Model : public ::testing::Test {
     return select(root_, sheet, SelectOptions().tag(tag)).paths();
   }
 
-  Box root_ = {{"0", linear()},
-               {"1", box({{"0", nn::Conv2d(1, 1, 1).ptr()}, {"1", nn::ReLU().ptr()}, {"2", linear()}})},
-               {"2", linear()}};
+  Box root_ = {
+      {"0", linear()},
+      {"1", box({{"0", nn::Conv2d(1, 1, 1).ptr()}, {"1", nn::ReLU().ptr()}, {"2", linear()}})},
+      {"2", linear()}};
 };
 
 TEST_F(Model, SheetsMatchByClassNameAndNesting) {
@@ -75,9 +76,11 @@ TEST_F(Model, BadSheetsShowThePosition) {
 TEST_F(Model, SelectionsNarrowAndCombine) {
   const Selection all = select_all(root_);
   EXPECT_THAT((all.of_type<nn::ReLU, nn::Conv2dImpl>().paths()), ElementsAre("1.0", "1.1"));
-  EXPECT_THAT(all.under("[1]").except_type<nn::Linear>().leaves().paths(), ElementsAre("1.0", "1.1"));
-  EXPECT_THAT(all.where([](auto& path, auto&) { return path.ends_with('2'); }).narrow("#1 *").paths(),
-              ElementsAre("1.2"));
+  EXPECT_THAT(all.under("[1]").except_type<nn::Linear>().leaves().paths(),
+              ElementsAre("1.0", "1.1"));
+  EXPECT_THAT(
+      all.where([](auto& path, auto&) { return path.ends_with('2'); }).narrow("#1 *").paths(),
+      ElementsAre("1.2"));
   const Selection inner = select_path(root_, "[1][1:]");
   const Selection linears = select(root_, "Linear");
   EXPECT_THAT((linears | inner).paths(), ElementsAre("0", "1.1", "1.2", "2"));

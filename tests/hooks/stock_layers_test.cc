@@ -41,7 +41,8 @@ std::map<std::string, std::vector<std::string>> exported_layers() {
     const std::string name = table.at(DT_STRTAB) + s->st_name;
     if (!name.starts_with("_ZN5torch2nn") && !name.starts_with("_ZNK5torch2nn")) continue;
     std::string layer;
-    if (RE2::FullMatch(c10::demangle(name.c_str()), entry_point, &layer)) layers[layer].push_back(name);
+    if (RE2::FullMatch(c10::demangle(name.c_str()), entry_point, &layer))
+      layers[layer].push_back(name);
   }
   return layers;
 }
@@ -60,7 +61,8 @@ class StockLayers : public ::testing::Test {
     const HookHandle hooks = register_forward_pre_hook(layer, [&](Call&) { order += "<"; }) +
                              register_forward_hook(layer, [&](Call& c) {
                                order += ">";
-                               for (size_t i = 0; i < c.num_outputs(); ++i) seen.push_back(c.output(i));
+                               for (size_t i = 0; i < c.num_outputs(); ++i)
+                                 seen.push_back(c.output(i));
                              });
     torch::manual_seed(1);
     const std::vector<Tensor> actual = call();
@@ -273,7 +275,8 @@ TEST(NormLayers, HooksLeaveRunningStatisticsAsTheyWouldBe) {
   const auto options = nn::BatchNormOptions(2).momentum(std::nullopt);
   nn::BatchNorm1d plain(options);
   nn::BatchNorm1d hooked(options);
-  const HookHandle hook = register_forward_pre_hook(*hooked, [](Call& c) { c.set_input(0, c.input(0) * 2); });
+  const HookHandle hook =
+      register_forward_pre_hook(*hooked, [](Call& c) { c.set_input(0, c.input(0) * 2); });
   for (int i = 0; i < 3; ++i) {
     const Tensor x = torch::randn({5, 2});
     EXPECT_TRUE(same(hooked(x), plain(x * 2)));
@@ -292,7 +295,8 @@ TEST(NormLayers, ASkippedCallIsNotCounted) {
 TEST(NormLayers, AFailedCallLeavesNothingForTheNextOperator) {
   nn::BatchNorm1d norm(2);
   int calls = 0;
-  const HookHandle hook = register_forward_hook(*norm, [&](Call&) { ++calls; }, HookOptions().always_call(true));
+  const HookHandle hook =
+      register_forward_hook(*norm, [&](Call&) { ++calls; }, HookOptions().always_call(true));
   const Tensor one_row = torch::ones({1, 2});
   EXPECT_ERROR(norm(one_row), "more than 1 value");
   EXPECT_ERROR(norm(torch::ones(2)), "expected 2D or 3D");

@@ -1,0 +1,84 @@
+// The base of all callbacks. Override the events that you need.
+//
+//   struct StopAtNaN : tt::Callback {
+//     void before_backward(tt::Context& context) override {
+//       if (context.loss().isnan().item<bool>()) context.cancel(tt::Cancel::kRun);
+//     }
+//   };
+
+#ifndef TORCHTAP_CALLBACKS_CALLBACK_H_
+#define TORCHTAP_CALLBACKS_CALLBACK_H_
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+namespace torchtap {
+
+class Context;
+
+// A callback that got a start event gets its end event, on every way out. One whose start event
+// threw does not.
+class Callback {
+ public:
+  // Move-only. It may outlive the callback.
+  class [[nodiscard]] Suspension {
+   public:
+    explicit Suspension(std::shared_ptr<std::atomic<int>> count) : count_(std::move(count)) {
+      ++*count_;
+    }
+    Suspension(Suspension&&) noexcept = default;
+    Suspension& operator=(Suspension&&) = delete;
+    ~Suspension() { restore(); }
+
+    void restore() {
+      if (count_) --*std::exchange(count_, nullptr);
+    }
+
+   private:
+    std::shared_ptr<std::atomic<int>> count_;
+  };
+
+  Callback() = default;
+  Callback(const Callback&) = delete;
+  Callback& operator=(const Callback&) = delete;
+  virtual ~Callback() = default;
+
+  // Callbacks run by rising order, and then in the order that they were added.
+  virtual int order() const { return 0; }
+
+  // While any suspension lives, the callback gets only start_run and the ends of what it started.
+  Suspension suspend() { return Suspension(suspensions_); }
+  bool suspended() const { return *suspensions_ > 0; }
+
+  virtual void start_run(Context& /*context*/) {}
+  virtual void end_run(Context& /*context*/) {}
+  virtual void start_epoch(Context& /*context*/) {}
+  virtual void end_epoch(Context& /*context*/) {}
+  virtual void start_validation(Context& /*context*/) {}
+  virtual void end_validation(Context& /*context*/) {}
+  virtual void start_batch(Context& /*context*/) {}
+  virtual void end_batch(Context& /*context*/) {}
+  virtual void start_forward(Context& /*context*/) {}
+  virtual void end_forward(Context& /*context*/) {}
+  virtual void start_loss(Context& /*context*/) {}
+  virtual void end_loss(Context& /*context*/) {}
+
+  // An `after` event fires only if the action was carried out.
+  virtual void before_backward(Context& /*context*/) {}
+  virtual void after_backward(Context& /*context*/) {}
+  virtual void before_step(Context& /*context*/) {}
+  virtual void after_step(Context& /*context*/) {}
+  virtual void before_zero_grad(Context& /*context*/) {}
+
+  // Each fires once for a cancellation or an error, before the end events that it causes.
+  virtual void on_cancel(Context& /*context*/) {}
+  virtual void on_exception(Context& /*context*/) {}
+
+ private:
+  std::shared_ptr<std::atomic<int>> suspensions_ = std::make_shared<std::atomic<int>>(0);
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_CALLBACK_H_

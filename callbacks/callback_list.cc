@@ -1,0 +1,83 @@
+#include "torchtap/callbacks/callback_list.h"
+
+#include <algorithm>
+
+#include "torchtap/callbacks/internal/loop.h"
+#include "torchtap/hooks/internal/messages.h"
+#include "torchtap/hooks/internal/module_access.h"
+
+namespace torchtap {
+
+using internal::Member;
+using internal::Members;
+
+std::string CallbackList::unused_name(const std::type_info& type) const {
+  const std::vector<std::string> taken = names();
+  std::string name = internal::class_name(type);
+  for (int n = 2; std::ranges::count(taken, name) > 0; ++n) {
+    name = c10::str(internal::class_name(type), "_", n);
+  }
+  return name;
+}
+
+std::shared_ptr<Member> CallbackList::find(const std::string& name) const {
+  for (const auto& member : *roster_->members) {
+    if (member->name == name) return member;
+  }
+  TORCH_CHECK(false, "The list has no callback named '", name, "'. ",
+              internal::nearest_names(name, names()));
+}
+
+void CallbackList::add(const std::string& name, std::shared_ptr<Callback> callback) {
+  TORCH_CHECK(callback, "The callback '", name, "' is null.");
+  for (const auto& member : *roster_->members) {
+    TORCH_CHECK(member->name != name, "There is already a callback named '", name, "'.");
+    TORCH_CHECK(member->callback != callback, "That callback is already in the list, as '",
+                member->name, "'.");
+  }
+  const int order = callback->order();
+  const auto member = std::make_shared<Member>(Member{name, std::move(callback), order});
+  auto members = std::make_shared<Members>(*roster_->members);
+  members->insert(std::ranges::upper_bound(*members, order, {}, &Member::order), member);
+  roster_->members = std::move(members);
+  if (roster_->loop == nullptr) return;
+  try {
+    roster_->loop->join(member);
+  } catch (...) {
+    remove(name);
+    throw;
+  }
+}
+
+Callback& CallbackList::at(const std::string& name) const { return *find(name)->callback; }
+
+std::shared_ptr<Callback> CallbackList::remove(const std::string& name) {
+  const std::shared_ptr<Member> member = find(name);
+  auto members = std::make_shared<Members>(*roster_->members);
+  std::erase(*members, member);
+  roster_->members = std::move(members);
+  member->removed = true;
+  if (roster_->loop != nullptr) roster_->loop->leave(member);
+  return member->callback;
+}
+
+std::vector<std::string> CallbackList::names() const {
+  std::vector<std::string> names;
+  for (const auto& member : *roster_->members) names.push_back(member->name);
+  return names;
+}
+
+std::vector<Callback::Suspension> CallbackList::suspend() {
+  std::vector<Callback::Suspension> suspensions;
+  for (const auto& member : *roster_->members) suspensions.push_back(member->callback->suspend());
+  return suspensions;
+}
+
+RunScope CallbackList::run(torch::nn::Module& model, const RunOptions& options) {
+  auto loop =
+      std::make_shared<internal::Loop>(roster_, model, options.optimizer(), options.first_step());
+  loop->set_loss_scale(options.loss_scale());
+  return {std::move(loop), internal::Level::kRun};
+}
+
+}  // namespace torchtap

@@ -1,0 +1,45 @@
+#include "torchtap/callbacks/context.h"
+
+#include <algorithm>
+
+namespace torchtap {
+
+std::string Context::who() const {
+  return callback_name_ == nullptr ? "The loop" : "The callback '" + *callback_name_ + "'";
+}
+
+torch::optim::Optimizer& Context::optimizer() const {
+  TORCH_CHECK(has_optimizer(), who(), " needs the optimizer. Start the run with ",
+              "callbacks.run(model, tt::RunOptions().optimizer(&optimizer)).");
+  return *optimizer_;
+}
+
+const at::Tensor& Context::loss() const {
+  TORCH_CHECK(has_loss(), who(), " needs the loss, which this batch has not supplied yet. ",
+              "Supply it with batch.loss(...), batch.set_loss(loss) or batch.backward(loss).");
+  return loss_;
+}
+
+void Context::resume_from(int64_t step) {
+  // A callback that joins a run under way cannot move its steps.
+  TORCH_CHECK(!started_ || step <= step_, who(), " has data up to step ", step,
+              ", but the run is at step ", step_, ". Add it before the run starts.");
+  step_ = std::max(step_, step);
+}
+
+void Context::veto() {
+  TORCH_CHECK(may_veto_, who(), " calls veto() in an event that has nothing to veto. Call it in ",
+              "before_backward, before_step, before_zero_grad or start_validation.");
+  vetoed_ = true;
+}
+
+void Context::cancel(Cancel what) {
+  TORCH_CHECK(what != Cancel::kBatch || in_batch_, who(), " cancels the batch outside any batch.");
+  TORCH_CHECK(what != Cancel::kEpoch || in_epoch_, who(),
+              " cancels the epoch, but the loop has none. Open one with run.epoch().");
+  // Outside an event, there is no telling whether the loop has run backward.
+  gradients_pending_ |= callback_name_ == nullptr;
+  cancelled_ = std::max(cancelled_, what);
+}
+
+}  // namespace torchtap

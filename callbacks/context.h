@@ -1,0 +1,88 @@
+// What a callback sees of the training loop, and how it steers it.
+
+#ifndef TORCHTAP_CALLBACKS_CONTEXT_H_
+#define TORCHTAP_CALLBACKS_CONTEXT_H_
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+
+#include <ATen/core/Tensor.h>
+
+#include "torchtap/callbacks/phase.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+namespace torch::optim {
+class Optimizer;
+}  // namespace torch::optim
+
+namespace torchtap {
+namespace internal {
+class Loop;
+}  // namespace internal
+
+// How much a cancellation ends. Each level includes those before it.
+enum class Cancel : uint8_t { kNothing, kBatch, kEpoch, kRun };
+
+class Context {
+ public:
+  torch::nn::Module& model() const { return *model_; }
+
+  // The loop may not supply these two. Asking then throws, naming the callback and the remedy.
+  bool has_optimizer() const { return optimizer_ != nullptr; }
+  torch::optim::Optimizer& optimizer() const;
+  bool has_loss() const { return loss_.defined(); }
+  const at::Tensor& loss() const;
+
+  // The number of training batches finished, so a training batch's own number, from 0.
+  int64_t step() const { return step_; }
+  int64_t epoch() const { return epoch_; }
+  Phase phase() const { return phase_; }
+  // The batch's number within its epoch or validation pass, and the epoch's length if known.
+  int64_t batch() const { return phase_ == Phase::kTrain ? train_batch_ : validation_batch_; }
+  std::optional<int64_t> batches_in_epoch() const { return batches_in_epoch_; }
+  // The factor by which the loop multiplies the loss before backward.
+  double loss_scale() const { return loss_scale_; }
+
+  // In start_run: has the run count its steps from at least `step`.
+  void resume_from(int64_t step);
+
+  // In before_backward, before_step, before_zero_grad and start_validation: skips that action.
+  void veto();
+  // Skips the rest of the batch, epoch or run. End events still fire. In validation, kEpoch ends
+  // the validation pass and its epoch. A batch that is cancelled after backward has the model's
+  // gradients cleared, those accumulated from earlier batches too.
+  void cancel(Cancel what);
+  Cancel cancelled() const { return cancelled_; }
+
+  // From on_exception until the next batch. `exception` is null if the error came from the loop's
+  // own code and not through a scope's function, since a destructor cannot see it.
+  bool failed() const { return failed_; }
+  std::exception_ptr exception() const { return exception_; }
+
+ private:
+  friend class internal::Loop;
+  std::string who() const;
+
+  torch::nn::Module* model_ = nullptr;
+  torch::optim::Optimizer* optimizer_ = nullptr;
+  at::Tensor loss_;
+  int64_t step_ = 0, epoch_ = 0, train_batch_ = 0, validation_batch_ = 0;
+  std::optional<int64_t> batches_in_epoch_;
+  Phase phase_ = Phase::kTrain;
+  double loss_scale_ = 1;
+  const std::string* callback_name_ = nullptr;
+  bool started_ = false, in_batch_ = false, in_epoch_ = false;
+  bool may_veto_ = false, vetoed_ = false;
+  Cancel cancelled_ = Cancel::kNothing;
+  bool gradients_pending_ = false;  // This batch may have added to the gradients.
+  bool failed_ = false;
+  std::exception_ptr exception_;
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_CONTEXT_H_

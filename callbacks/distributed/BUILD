@@ -1,0 +1,15 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+# Apart from //callbacks, because it needs a LibTorch that was built with c10d.
+torchtap_library(
+    name = "distributed",
+    srcs = ["ranks.cc"],
+    hdrs = ["ranks.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//callbacks/export:codec",
+        "//callbacks/recorders:records",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)

@@ -1,0 +1,194 @@
+#include "torchtap/callbacks/distributed/ranks.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "absl/strings/str_split.h"
+#include "torchtap/callbacks/export/internal/codec.h"
+
+namespace torchtap {
+namespace {
+
+enum class Kind : int64_t { kStart, kStep, kFinish };
+
+// What comes before the payload in each rank's buffer.
+struct Envelope {
+  Kind kind;
+  int64_t step;
+  Phase phase;
+  int64_t interval;
+  size_t size;
+};
+
+struct Message {
+  Envelope envelope;
+  std::string payload;
+};
+
+std::string describe(const Envelope& envelope) {
+  if (envelope.kind == Kind::kStep)
+    return c10::str("samples ", name_of(envelope.phase), " step ", envelope.step);
+  return envelope.kind == Kind::kStart ? "starts a run" : "has ended its run";
+}
+
+std::string first_difference(const std::string& a, const std::string& b) {
+  const std::vector<std::string> left = absl::StrSplit(a, '\n');
+  const std::vector<std::string> right = absl::StrSplit(b, '\n');
+  const auto [l, r] = std::ranges::mismatch(left, right);
+  return c10::str("[", l == left.end() ? "no more modules" : *l, "] against [",
+                  r == right.end() ? "no more modules" : *r, "]");
+}
+
+// Adds up the ranks' records in rank order, so that every rank gets the same bits.
+class Merger {
+ public:
+  void add(int rank, const StepRecord& record) {
+    std::map<Source, int> seen;  // A source may occur more than once, as with retain_graph.
+    for (size_t i = 0; i < record.summaries.size(); ++i) {
+      const Summary& summary = record.summaries[i];
+      if (!summary.stats.all_finite() && i < earliest_) {
+        earliest_ = i;
+        share_.first_non_finite = {rank, summary.source};
+      }
+      auto& all = share_.record.summaries;
+      const auto [slot, is_new] =
+          summaries_.try_emplace({summary.source, seen[summary.source]++}, all.size());
+      if (is_new) {
+        all.push_back(summary);
+        continue;
+      }
+      Summary& merged = all[slot->second];
+      merged.stats.merge(summary.stats);
+      if (merged.histogram && summary.histogram) merged.histogram->merge(*summary.histogram);
+    }
+    seen.clear();
+    for (const Scalar& scalar : record.scalars) {
+      auto& all = share_.record.scalars;
+      auto [slot, is_new] =
+          scalars_.try_emplace({scalar.source, seen[scalar.source]++}, all.size(), 0);
+      if (is_new) all.push_back({scalar.source, 0});
+      all[slot->second.first].value += scalar.value;
+      ++slot->second.second;
+    }
+  }
+
+  Reducer::Share finish(const StepRecord& own, int64_t interval) && {
+    for (const auto& [key, slot] : scalars_) share_.record.scalars[slot.first].value /= slot.second;
+    share_.record.step = own.step;
+    share_.record.phase = own.phase;
+    share_.record.fields = own.fields;
+    share_.interval = interval;
+    return std::move(share_);
+  }
+
+ private:
+  Reducer::Share share_;
+  size_t earliest_ = SIZE_MAX;
+  std::map<std::pair<Source, int>, size_t> summaries_;
+  std::map<std::pair<Source, int>, std::pair<size_t, int>> scalars_;  // Position, and ranks.
+};
+
+class BackendRanks : public Reducer {
+ public:
+  BackendRanks(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device)
+      : backend_(std::move(backend)), device_(device) {}
+
+  int rank() const override { return backend_->getRank(); }
+
+  int64_t start(const std::string& setup, int64_t first_step) override {
+    const std::vector<Message> messages =
+        exchange({Kind::kStart, first_step, Phase::kTrain, 0, setup.size()}, setup);
+    for (size_t r = 0; r < messages.size(); ++r) {
+      TORCH_CHECK(messages[r].payload == messages[0].payload, "Ranks 0 and ", r,
+                  " do not record the same things: ",
+                  first_difference(messages[0].payload, messages[r].payload),
+                  ". Give every rank the same model and options.");
+      first_step = std::max(first_step, messages[r].envelope.step);
+    }
+    return first_step;
+  }
+
+  Share reduce(const Share& share) override {
+    const std::string payload = internal::encode(share.record);
+    Merger merger;
+    int64_t interval = 1;
+    int rank = 0;
+    for (const Message& message : exchange(
+             {Kind::kStep, share.record.step, share.record.phase, share.interval, payload.size()},
+             payload)) {
+      merger.add(rank++,
+                 std::get<StepRecord>(internal::decode(message.payload, ModuleTree::kMaxNodes)));
+      interval = std::max(interval, message.envelope.interval);
+    }
+    return std::move(merger).finish(share.record, interval);
+  }
+
+  // A rank that samples one batch too many meets this, and not silence.
+  void finish() override {
+    if (!out_of_step_) exchange({Kind::kFinish, 0, Phase::kTrain, 0, 0}, "");
+  }
+
+ private:
+  std::vector<Message> gather(const Envelope& envelope, const std::string& payload) const {
+    const at::Tensor own =
+        at::zeros({static_cast<int64_t>(sizeof(Envelope) + capacity_)}, at::kByte);
+    std::memcpy(own.data_ptr(), &envelope, sizeof(Envelope));
+    payload.copy(static_cast<char*>(own.data_ptr()) + sizeof(Envelope), capacity_);
+    std::vector<at::Tensor> input = {own.to(device_)};
+    const at::Tensor all = input[0].new_empty({backend_->getSize(), own.numel()});
+    std::vector<std::vector<at::Tensor>> output = {all.unbind()};
+    backend_->allgather(output, input)->wait();
+
+    std::vector<Message> messages;
+    for (const at::Tensor& row : all.cpu().unbind()) {
+      const auto* bytes = static_cast<const char*>(row.const_data_ptr());
+      Message& message = messages.emplace_back();
+      std::memcpy(&message.envelope, bytes, sizeof(Envelope));
+      message.payload.assign(bytes + sizeof(Envelope), std::min(message.envelope.size, capacity_));
+    }
+    return messages;
+  }
+
+  std::vector<Message> exchange(const Envelope& envelope, const std::string& payload) {
+    TORCH_CHECK(!out_of_step_,
+                "The ranks fell out of step earlier, so nothing more can be merged.");
+    out_of_step_ = true;  // Until this exchange has worked.
+    std::vector<Message> messages = gather(envelope, payload);
+    size_t largest = 0;
+    for (size_t r = 0; r < messages.size(); ++r) {
+      const Envelope& theirs = messages[r].envelope;
+      TORCH_CHECK(describe(theirs) == describe(messages[0].envelope),
+                  "The ranks are out of step: rank 0 ", describe(messages[0].envelope),
+                  ", but rank ", r, " ", describe(theirs),
+                  ". Run the same batches on every rank, and suspend a recorder on all or none.");
+      largest = std::max(largest, theirs.size);
+    }
+    if (largest > capacity_) {
+      capacity_ = 2 * largest;
+      messages = gather(envelope, payload);
+    }
+    out_of_step_ = false;
+    return messages;
+  }
+
+  c10::intrusive_ptr<c10d::Backend> backend_;
+  c10::Device device_;
+  size_t capacity_ = 4096;
+  bool out_of_step_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
+                                  c10::Device device) {
+  TORCH_CHECK(backend, "ranks_of needs a backend.");
+  return std::make_shared<BackendRanks>(backend, device);
+}
+
+}  // namespace torchtap

@@ -1,0 +1,34 @@
+// Merges a recorder's statistics across the ranks of a job, into those of the global batch.
+//
+//   watch.merge_across(tt::ranks_of(backend));
+//
+// Each sampled batch takes one allgather, and a second when a record has outgrown the buffer. Every
+// rank gets the merged series, and only rank 0 writes. Users' scalars are averaged. Ranks that
+// differ in their selection, schedule or step all throw.
+//
+// Give it a backend that nothing else uses at the same time, such as a second process group:
+// collectives are matched by their order.
+
+#ifndef TORCHTAP_CALLBACKS_DISTRIBUTED_RANKS_H_
+#define TORCHTAP_CALLBACKS_DISTRIBUTED_RANKS_H_
+
+#include <memory>
+
+#include <c10/core/Device.h>
+#include <c10/util/intrusive_ptr.h>
+
+#include "torchtap/callbacks/recorders/step_record.h"
+
+namespace c10d {
+class Backend;
+}  // namespace c10d
+
+namespace torchtap {
+
+// `device` is where the backend wants its tensors: this rank's GPU for NCCL.
+std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
+                                  c10::Device device = c10::kCPU);
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_DISTRIBUTED_RANKS_H_

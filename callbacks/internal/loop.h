@@ -1,0 +1,75 @@
+// The state of one run, and the delivery of its events. The public scopes are thin guards on it.
+
+#ifndef TORCHTAP_CALLBACKS_INTERNAL_LOOP_H_
+#define TORCHTAP_CALLBACKS_INTERNAL_LOOP_H_
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "torchtap/callbacks/context.h"
+#include "torchtap/callbacks/internal/roster.h"
+
+namespace torchtap::internal {
+
+class Loop {
+ public:
+  using Event = void (Callback::*)(Context&);
+
+  Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, torch::optim::Optimizer* optimizer,
+       int64_t first_step);
+  ~Loop();
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+
+  Context& context() { return context_; }
+  void set_loss(const at::Tensor& loss) { context_.loss_ = loss; }
+  void set_loss_scale(double scale);
+  void set_batches_in_epoch(std::optional<int64_t> count) { context_.batches_in_epoch_ = count; }
+
+  // Fires the start events, and returns false if one vetoed. If one throws, the level is ended.
+  bool begin(Level level);
+  // Fires every end event that is owed, for inner levels too. Throws the first error from them,
+  // unless another is under way.
+  void end(Level level, bool unwinding);
+  bool is_open(Level level) const;
+
+  // Runs `action` inside a level of the batch.
+  void within(Level level, absl::FunctionRef<void()> action);
+  // Runs `action` between its two events, unless it is vetoed or the batch is cancelled.
+  bool attempt(Event before, absl::FunctionRef<void()> action, Event after);
+
+  // Asking counts as heeding: a cancellation that the loop never asks about is an error.
+  bool is_cancelled(Cancel what);
+
+  // For changes to the list during a run. They take effect once no event is being delivered.
+  void join(std::shared_ptr<Member> member);
+  void leave(std::shared_ptr<Member> member);
+
+ private:
+  void deliver(Member& member, Event event);
+  void deliver_end(Member& member, Level level);
+  void fire(Event event);
+  void settle();
+  void check_may_begin(Level level) const;
+  void enter(Level level);
+  void exit(Level level);
+  void announce_failure(const std::exception_ptr& error);
+  void guarded(absl::FunctionRef<void()> action);
+  void keep_error(absl::FunctionRef<void()> action);
+
+  std::shared_ptr<Roster> roster_;
+  Context context_;
+  std::vector<Level> open_;
+  Members joining_, leaving_;
+  int delivering_ = 0;
+  std::vector<std::exception_ptr> errors_;  // From end events, waiting to be thrown.
+  Cancel announced_ = Cancel::kNothing;
+  bool heeded_ = false;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_CALLBACKS_INTERNAL_LOOP_H_

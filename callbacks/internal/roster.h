@@ -1,0 +1,45 @@
+// The callbacks of a list, shared between the list and its run.
+
+#ifndef TORCHTAP_CALLBACKS_INTERNAL_ROSTER_H_
+#define TORCHTAP_CALLBACKS_INTERNAL_ROSTER_H_
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "torchtap/callbacks/callback.h"
+
+namespace torchtap::internal {
+
+class Loop;
+
+// The things that have a start and an end, outermost first.
+enum class Level : uint8_t { kRun, kEpoch, kValidation, kBatch, kForward, kLoss };
+
+struct Member {
+  bool is_in(Level level) const { return (open >> static_cast<int>(level) & 1) != 0; }
+  void set_in(Level level, bool in) {
+    open = (open & ~(1U << static_cast<int>(level))) | (unsigned{in} << static_cast<int>(level));
+  }
+
+  std::string name;
+  std::shared_ptr<Callback> callback;
+  int order = 0;
+  unsigned open = 0;  // A bit for each level whose start it got, and whose end it is owed.
+  bool removed = false;
+};
+
+using Members = std::vector<std::shared_ptr<Member>>;
+
+struct Roster {
+  // Replaced, never changed, so that an event can go on with the members that it began with.
+  std::shared_ptr<const Members> members = std::make_shared<Members>();
+  Loop* loop = nullptr;  // The run under way.
+  std::vector<std::exception_ptr> suppressed_errors;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_CALLBACKS_INTERNAL_ROSTER_H_

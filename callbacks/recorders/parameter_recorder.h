@@ -1,0 +1,47 @@
+// Records each selected module's own parameters. The module need not be hookable.
+//
+//   auto& weights = callbacks.add<tt::ParameterRecorder>();
+//   weights.series("fc", tt::Direction::kForward, "weight/std");           // Before the batch.
+//   weights.series("fc", tt::Direction::kBackward, "weight/l2");           // This batch's
+//   gradient. weights.series("fc", tt::Direction::kForward, "weight/update_ratio");  // |change| /
+//   |weight|.
+//
+// The ratio has a point for each sampled batch that changed the parameter, unless that was all
+// zeros. It takes a copy of the parameters for the length of a sampled batch. Validation is not
+// recorded.
+
+#ifndef TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
+#define TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "torchtap/callbacks/recorders/recorder.h"
+
+namespace torchtap {
+
+class ParameterRecorder : public Recorder {
+ public:
+  explicit ParameterRecorder(RecorderOptions options = {})
+      : Recorder(std::move(options.validation(false))) {}
+
+ private:
+  struct Watched {
+    Source source;
+    at::Tensor parameter, before;
+    const void* gradient_hook = nullptr;
+  };
+
+  Selection choose(const Selection& selected) override;
+  HookHandle attach(const Selection& /*chosen*/) override { return {}; }
+  void begin_sample() override;
+  void end_sample() override;
+  void conclude(Context& context, Reducer::Share& share) override;
+
+  std::vector<Watched> watched_;
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_

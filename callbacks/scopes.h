@@ -1,0 +1,123 @@
+// The scopes through which a training loop fires events. Only the run and the batch are needed:
+//
+//   auto run = callbacks.run(*net);
+//   for (auto& example : *loader) {
+//     auto batch = run.batch();
+//     ...
+//   }
+//
+// The more of the rest that a loop uses, the more its callbacks can see and steer.
+//
+// A scope ends when it dies, and its destructor throws the first error of its end events. If
+// another error is already under way, that one goes on, and the new one is warned about and kept
+// in `CallbackList::suppressed_errors`. So scopes live on the stack and cannot be moved. They are
+// for one thread.
+
+#ifndef TORCHTAP_CALLBACKS_SCOPES_H_
+#define TORCHTAP_CALLBACKS_SCOPES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <torch/arg.h>
+
+#include "absl/functional/function_ref.h"
+#include "torchtap/callbacks/context.h"
+#include "torchtap/callbacks/internal/roster.h"
+
+namespace torchtap {
+
+struct RunOptions {
+  using OptimizerPointer = torch::optim::Optimizer*;
+
+  TORCH_ARG(OptimizerPointer, optimizer) = nullptr;
+  // For a run that resumes from a checkpoint.
+  TORCH_ARG(int64_t, first_step) = 0;
+  // The factor by which the loop multiplies its loss. Recorders divide gradients by it.
+  TORCH_ARG(double, loss_scale) = 1;
+};
+
+class [[nodiscard]] Scope {
+ public:
+  // For the functions that return scopes.
+  Scope(std::shared_ptr<internal::Loop> loop, internal::Level level);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() noexcept(false);
+  static void* operator new(size_t) = delete;
+
+  // Whether a callback has cancelled this scope, or one around it.
+  bool cancelled() const;
+  // False if the scope is cancelled, or is a validation pass that was vetoed.
+  explicit operator bool() const { return !vetoed_ && !cancelled(); }
+
+  Context& context() const;
+
+  // Ends the scope now, and any inside it.
+  void end();
+
+ protected:
+  internal::Loop& loop() const;
+  const std::shared_ptr<internal::Loop>& shared_loop() const { return loop_; }
+
+ private:
+  std::shared_ptr<internal::Loop> loop_;
+  internal::Level level_;
+  int errors_at_start_;
+  bool vetoed_;
+  bool ended_ = false;
+};
+
+class [[nodiscard]] BatchScope : public Scope {
+ public:
+  using Scope::Scope;
+
+  // Each calls `function` between its two events, and returns what it returns.
+  template <typename Function>
+  auto forward(Function function) {
+    if constexpr (std::is_void_v<decltype(function())>) {
+      run_forward(function);
+    } else {
+      std::optional<decltype(function())> result;
+      run_forward([&] { result.emplace(function()); });
+      return std::move(*result);
+    }
+  }
+  at::Tensor loss(absl::FunctionRef<at::Tensor()> function);
+  // Shows callbacks a loss that was computed without `loss`.
+  void set_loss(const at::Tensor& loss);
+
+  // Each does nothing, and returns false, if a callback vetoes it or the batch is cancelled. The
+  // plain forms of the last two use the run's optimizer.
+  bool backward(const at::Tensor& loss);
+  bool step();
+  bool step(absl::FunctionRef<void()> own_step);
+  bool zero_grad();
+
+ private:
+  void run_forward(absl::FunctionRef<void()> function);
+};
+
+class [[nodiscard]] RunScope : public Scope {
+ public:
+  using Scope::Scope;
+
+  // Starting an epoch or a batch throws if a callback has cancelled what holds it.
+  Scope epoch(std::optional<int64_t> num_batches = std::nullopt);
+  BatchScope batch();
+  // Batches inside it are in the validation phase, and do not advance the step:
+  //
+  //   if (auto validation = run.validation()) { auto batch = run.batch(); ... }
+  Scope validation();
+
+  // For a scale that changes during the run. Call it before the batch that it applies to.
+  void set_loss_scale(double scale);
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_SCOPES_H_

@@ -1,0 +1,51 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools:rules.bzl", "torchtap_test")
+
+torchtap_test(
+    name = "stats_test",
+    deps = ["//callbacks/stats"],
+)
+
+torchtap_test(
+    name = "events_test",
+    deps = ["//callbacks"],
+)
+
+torchtap_test(
+    name = "recorders_test",
+    deps = [
+        "//callbacks",
+        "//examples:fashion_mnist",
+        "//examples:small_resnet",
+    ],
+)
+
+torchtap_test(
+    name = "export_test",
+    data = ["testdata/version1.ttrec"],
+    deps = [
+        "//callbacks",
+        "//tests/fuzz:records",
+        "//tools:report_formats",
+    ],
+)
+
+torchtap_test(
+    name = "ranks_test",
+    deps = [
+        ":gloo_declarations",
+        "//callbacks",
+        "//callbacks/distributed",
+    ],
+)
+
+cc_library(
+    name = "gloo_declarations",
+    testonly = True,
+    hdrs = glob(["gloo/**/*.h"]),
+    defines = [
+        "USE_C10D_GLOO",
+        "USE_DISTRIBUTED",
+    ],
+    includes = ["gloo"],
+)

@@ -1,0 +1,240 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "torchtap/callbacks/callbacks.h"
+#include "torchtap/callbacks/recorders/internal/store.h"
+#include "torchtap/tests/fuzz/records.h"
+#include "torchtap/tests/support.h"
+#include "torchtap/tools/report_formats.h"
+
+namespace torchtap {
+namespace {
+
+const ModuleTree kTree = {{{"", "Net"}, {"=fc<b>", "Linear", 0, 1}}};
+
+std::shared_ptr<StepRecord> record_of(int64_t step, double mean) {
+  return std::make_shared<StepRecord>(
+      StepRecord{.step = step,
+                 .summaries = {{{.node = 1},
+                                {4, mean, 2, -3, 5, 6, 1, 0, 0},
+                                Histogram{{{-513, 1}, {0, 1}, {518, 2}}, 0}}},
+                 .scalars = {{{1, Direction::kBackward, 0, 0, "own"}, 0.5}},
+                 .findings = {{"dead", "=fc<b>", Direction::kForward, step, "<script>", 1}}});
+}
+
+std::string contents(const std::filesystem::path& path) {
+  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
+}
+
+RecordReader reader_of(const std::string& bytes) {
+  return {std::make_unique<std::istringstream>(bytes), "bytes"};
+}
+
+int count_records(RecordReader& reader) {
+  int count = 0;
+  while (const auto record = reader.next()) EXPECT_EQ(record->step, count++);
+  return count;
+}
+
+class RecordFile : public ::testing::Test {
+ protected:
+  void SetUp() override { std::filesystem::remove(path_); }
+  std::string written(const std::vector<double>& means) {
+    std::filesystem::remove(path_);
+    RecordWriter writer(path_);
+    int64_t step = writer.start(kTree);
+    for (const double mean : means) writer.write(record_of(step++, mean));
+    writer.finish(step);
+    return contents(path_);
+  }
+
+  const std::filesystem::path path_ = ::testing::TempDir() + "/out/run.ttrec";
+};
+
+TEST_F(RecordFile, AVersionOneFileReadsWhole) {
+  RecordReader reader("tests/callbacks/testdata/version1.ttrec");
+  EXPECT_EQ(reader.tree().nodes, kTree.nodes);
+  for (int step = 0; step < 3; ++step) {
+    const StepRecord record = reader.next().value();
+    const auto expected = record_of(step, step + 1);
+    EXPECT_EQ(record.summaries.at(0).stats.values(), expected->summaries[0].stats.values());
+    EXPECT_EQ(record.summaries.at(0).histogram, expected->summaries[0].histogram);
+    EXPECT_EQ(internal::encode(record), internal::encode(*expected));
+  }
+  EXPECT_FALSE(reader.next() || reader.damage());
+}
+
+TEST_F(RecordFile, CutOrChangedAtAnyByteGivesWhatCameBefore) {
+  const std::string whole = written({1, 2, 3});
+  const size_t header = internal::encode(kTree).size() + internal::kFrameOverhead;
+  std::vector<size_t> ends = {header};
+  for (int i = 0; i < 3; ++i)
+    ends.push_back(ends.back() + internal::encode(*record_of(i, 1)).size() +
+                   internal::kFrameOverhead);
+  for (size_t at = 0; at < whole.size(); ++at) {
+    const auto frames = std::ranges::upper_bound(ends, at) - ends.begin();
+    RecordReader cut = reader_of(whole.substr(0, at));
+    EXPECT_EQ(count_records(cut), std::max<int64_t>(frames - 1, 0));
+    std::string changed = whole;
+    changed[at] ^= 4;
+    if (at < header) {
+      EXPECT_ERROR(reader_of(changed), "offset 0");
+      continue;
+    }
+    RecordReader corrupt = reader_of(changed);
+    EXPECT_EQ(count_records(corrupt), frames - 1);
+    EXPECT_EQ(corrupt.damage().value().offset, ends[frames - 1]);
+  }
+}
+
+TEST_F(RecordFile, EveryFlushedRecordSurvivesAKill) {
+  std::array<int, 2> pipe_ends{};
+  ASSERT_EQ(pipe(pipe_ends.data()), 0);
+  const pid_t child = fork();
+  if (child == 0) {
+    RecordWriter writer(path_, WriterOptions().max_queued(4));
+    writer.start(kTree);
+    for (int step = 0; step < 10000000; ++step) {
+      writer.write(record_of(step, 1));
+      if (step != 99) continue;
+      writer.flush();
+      ::close(pipe_ends[1]);
+    }
+    _exit(0);
+  }
+  ::close(pipe_ends[1]);
+  char byte = 0;
+  ASSERT_EQ(read(pipe_ends[0], &byte, 1), 0);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  RecordReader reader(path_);
+  EXPECT_GE(count_records(reader), 100);
+}
+
+TEST_F(RecordFile, AResumedRunContinuesItsStepsPastATornEnd) {
+  nn::Linear net = scale_by(2);
+  for (int runs = 0; runs < 2; ++runs) {
+    CallbackList list;
+    list.add<HookModule>().add_sink(std::make_shared<RecordWriter>(path_));
+    auto run = list.run(*net);
+    for (int i = 0; i < 5; ++i) run.batch().forward([&] { net(floats({1})); });
+    run.end();
+    std::ofstream(path_, std::ios::app) << "torn";
+  }
+  std::vector<int64_t> steps;
+  for (const Point& p : RecordReader(path_).load().series("", Direction::kForward, "mean"))
+    steps.push_back(p.step);
+  EXPECT_THAT(steps, ElementsAre(0, 3, 5, 8));
+  EXPECT_ERROR(RecordWriter(path_).start(kTree), "different model");
+  std::ofstream(path_) << "notes";
+  EXPECT_ERROR(RecordWriter(path_).start(kTree), "Cannot append");
+  EXPECT_EQ(contents(path_), "notes");
+}
+
+TEST_F(RecordFile, AFullDiskOrABadFolderIsAClearError) {
+  written({});
+  EXPECT_ERROR(RecordWriter(path_ / "below_a_file").start(kTree), "Cannot create the folder");
+  RecordWriter writer(path_);
+  writer.start(kTree);
+  EXPECT_ERROR(RecordWriter(path_).start(kTree), "Another writer");
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small = {1000, limit.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  for (int step = 0; step < 50; ++step) writer.write(record_of(step, 1));
+  const auto result = throws([&] { writer.flush(); }, {"Cannot write to", "too large"});
+  setrlimit(RLIMIT_FSIZE, &limit);
+  EXPECT_TRUE(result);
+  RecordReader reader(path_);
+  EXPECT_GT(count_records(reader), 3);
+  EXPECT_FALSE(reader.damage());
+}
+
+TEST_F(RecordFile, RefusesNewerVersionsAndAbsurdLengths) {
+  std::string newer;
+  internal::append_frame("\x0a\x02\x08\x02", newer);
+  EXPECT_ERROR(reader_of(newer), "format version 2");
+  // A length of 2^40, with its right checksum, taken from a frame that has it as its payload.
+  std::string length;
+  internal::append_frame(std::string("\0\0\0\0\0\1\0\0", 8), length);
+  RecordReader reader = reader_of(written({}) + length.substr(12));
+  EXPECT_FALSE(reader.next());
+  EXPECT_THAT(reader.damage().value().message, HasSubstr("over 64 MiB"));
+}
+
+TEST(Reader, AcceptsOrRefusesSeededNoise) {
+  std::mt19937 random(3);
+  int drawn = 0;
+  for (int i = 0; i < 1500; ++i) {
+    std::string bytes = i % 4 == 0 ? internal::encode(kTree) : internal::encode(*record_of(1, 1));
+    for (int n = 0; n < 2; ++n) bytes[random() % bytes.size()] = static_cast<char>(random());
+    drawn += check_reader(bytes);
+  }
+  EXPECT_GT(drawn, 100);
+}
+
+TEST_F(RecordFile, BecomesCsvWhoseNamesStayText) {
+  RecordReader reader = reader_of(written({1, 2, 3}));
+  std::ostringstream csv;
+  write_csv(reader, "Linear", parse_steps(" 1 : 2 "), csv);
+  EXPECT_THAT(csv.str(),
+              HasSubstr("value\n1,train,\"'=fc<b>\",\"Linear\",forward,0,0,\"mean\",2\n"));
+  EXPECT_EQ(std::ranges::count(csv.str(), '\n'), 11);
+  EXPECT_ERROR(parse_steps("1-2"), "FROM:UNTIL");
+}
+
+TEST_F(RecordFile, ComparesTwoRuns) {
+  const auto compare = [&](double tolerance, const std::string& steps) {
+    RecordReader a = reader_of(written({1, 2, 3}));
+    RecordReader b = reader_of(written({1, 2.1, 4}));
+    return first_divergence(a, b, "", parse_steps(steps), tolerance).value_or("none");
+  };
+  EXPECT_THAT(compare(0, ""), HasSubstr("step 1, in '=fc<b>': its forward mean is 2 against 2.1"));
+  EXPECT_EQ(compare(0.1, ":2"), "none");
+  EXPECT_ERROR(compare(0, "9:"), "nothing was compared");
+}
+
+TEST_F(RecordFile, BecomesAPageWhoseNamesStayText) {
+  const Records records = reader_of(written({1, 2, 3})).load();
+  const std::string html = to_html(records, PlotOptions().fields({"own"}).from_step(1));
+  EXPECT_THAT(html, HasSubstr("<h2>own</h2>"));
+  EXPECT_THAT(html, HasSubstr("steps 1 to 2"));
+  EXPECT_THAT(html, HasSubstr("=fc&lt;b&gt;"));
+  for (const char* absent : {"<b>", "<script", "<h2>mean", "http"})
+    EXPECT_EQ(html.find(absent), std::string::npos) << absent;
+  EXPECT_ERROR(to_html(records, PlotOptions().fields({"ownn"})), "'own'");
+}
+
+TEST(Page, StaysUnderFiveMegabytesForALargeNoisyRun) {
+  ModuleTree tree = {{{"", "Net"}}};
+  for (size_t n = 1; n <= 200; ++n)
+    tree.nodes.push_back({"layer" + std::to_string(n), "Linear", 0, n});
+  const auto store = std::make_shared<internal::Store>(tree, size_t{64} << 20);
+  std::mt19937 random(4);
+  const auto noise = [&] { return static_cast<double>(random() % 1000); };
+  const auto count = [&] { return static_cast<int64_t>(random() % 1000); };
+  for (int step = 0; step < 100000; step += 100) {
+    StepRecord record = {.step = step};
+    for (size_t n = 2; n < 402; ++n) {
+      record.summaries.push_back(
+          {{n / 2, n % 2 == 0 ? Direction::kForward : Direction::kBackward},
+           {count(), noise(), noise(), noise(), noise(), noise(), count(), step == 70000 ? 1 : 0},
+           Histogram{{{-500, 1 + count()}, {490, 1 + count()}, {500, 1 + count()}}}});
+    }
+    store->add(record);
+  }
+  const std::string html = to_html(Records(store));
+  EXPECT_LT(html.size(), 5000000);
+  EXPECT_THAT(html, HasSubstr("class=\"bad\""));
+}
+
+}  // namespace
+}  // namespace torchtap

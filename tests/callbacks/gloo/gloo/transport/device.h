@@ -1,0 +1,1 @@
+// Stands in for a header that the LibTorch package lacks. See rendezvous/store.h.

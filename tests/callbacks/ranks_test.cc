@@ -1,0 +1,120 @@
+// Each test forks, and the two processes talk through Gloo on loopback.
+
+#include "torchtap/callbacks/distributed/ranks.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <ATen/Parallel.h>
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "torchtap/callbacks/callbacks.h"
+#include "torchtap/tests/support.h"
+
+namespace torchtap {
+namespace {
+
+std::string temporary(const std::string& name) {
+  return ::testing::TempDir() + "/" +
+         ::testing::UnitTest::GetInstance()->current_test_info()->name() + name;
+}
+
+void on_two_ranks(const std::function<void(const std::shared_ptr<Reducer>&, nn::Linear&)>& body) {
+  at::set_num_threads(1);
+  const pid_t child = fork();
+  EXPECT_NO_THROW({
+    const auto options = c10d::ProcessGroupGloo::Options::create(std::chrono::seconds(30));
+    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1"));
+    const auto store = c10::make_intrusive<c10d::FileStore>(temporary("store"), 2);
+    const auto backend =
+        c10::make_intrusive<c10d::ProcessGroupGloo>(store, child == 0 ? 1 : 0, 2, options);
+    torch::manual_seed(0);
+    nn::Linear net(8, 300);
+    body(ranks_of(backend), net);
+    backend->barrier()->wait();
+  });
+  if (child == 0) _exit(::testing::Test::HasFailure() ? 1 : 0);
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0) << "rank 1 failed";
+}
+
+void train(CallbackList& list, nn::Linear& net, const Tensor& x, int steps) {
+  auto run = list.run(*net);
+  for (int i = 0; i < steps; ++i) {
+    auto batch = run.batch();
+    batch.backward(net(x + i).square().sum());
+    batch.step([] {});
+  }
+}
+
+TEST(Ranks, MergeIntoTheStatisticsOfTheWholeBatch) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    // Whole numbers make every product exact, so both sides see the same values.
+    for (const Tensor& parameter : net->parameters()) parameter.detach().mul_(20).round_();
+    const Tensor x = torch::randn({10, 8}).mul(5).round();
+    const auto options = HookModuleOptions().every(2).histograms(true);
+    CallbackList alone;
+    const auto& whole = alone.add<HookModule>(options);
+    train(alone, net, x, 3);
+    CallbackList together;
+    auto& merged = together.add<HookModule>(options);
+    merged.merge_across(ranks);
+    const std::string file = temporary(std::to_string(ranks->rank()));
+    merged.add_sink(std::make_shared<RecordWriter>(file));
+    merged.add_forward(
+        "rank", [&](Observation& seen) { seen.record(std::string(5000, 'r'), ranks->rank()); });
+    train(together, net, x.split_with_sizes({3, 7})[ranks->rank()], 3);
+
+    for (const Series& series : whole[0].series) {
+      const double expected = series.points.at(1).value;
+      EXPECT_NEAR(merged.series("", series.direction, series.field).at(1).value, expected,
+                  1e-6 * std::abs(expected));
+    }
+    EXPECT_EQ(merged.histograms("", Direction::kBackward).at(1).histogram,
+              whole.histograms("", Direction::kBackward).at(1).histogram);
+    EXPECT_EQ(merged.series("", Direction::kForward, std::string(5000, 'r')).at(0).value, 0.5);
+    EXPECT_EQ(std::filesystem::exists(file), ranks->rank() == 0);
+  });
+}
+
+TEST(Ranks, AllSkipTheStepAndNameTheRankWithTheNaN) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    CallbackList list;
+    auto& tracer = list.add<NanTracer>(OnNonFinite::kSkipStep);
+    tracer.merge_across(ranks);
+    train(list, net, torch::full({2, 8}, ranks->rank() == 1 ? NAN : 1), 1);
+    ASSERT_NE(tracer.first(), nullptr);
+    EXPECT_THAT(tracer.first()->message, HasSubstr("on rank 1"));
+    EXPECT_FALSE(net->weight.grad().defined());
+  });
+}
+
+TEST(Ranks, AgreeOnTheStepsUnderABudget) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    CallbackList list;
+    auto& watch = list.add<HookModule>(
+        HookModuleOptions().every(1).overhead_budget(ranks->rank() == 1 ? 1e-9 : 1));
+    watch.merge_across(ranks);
+    train(list, net, torch::ones({2, 8}), 20);
+    EXPECT_EQ(watch.series("", Direction::kForward, "mean").size(), 1);
+  });
+}
+
+TEST(Ranks, ThatDisagreeGetAnErrorAndNoHang) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    Box root = {{"a", net.ptr()}, {"b", nn::Linear(1, 1).ptr()}};
+    CallbackList differing;
+    differing.add<HookModule>(HookModuleOptions().select(ranks->rank() == 0 ? "#a" : "#b"))
+        .merge_across(ranks);
+    EXPECT_ERROR(differing.run(root), "do not record the same", "Linear at 'b'");
+    CallbackList uneven;
+    uneven.add<HookModule>().merge_across(ranks);
+    EXPECT_ERROR(train(uneven, net, torch::ones({2, 8}), 3 + ranks->rank()), "out of step",
+                 "rank 1 samples train step 3");
+  });
+}
+
+}  // namespace
+}  // namespace torchtap
