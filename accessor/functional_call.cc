@@ -1,0 +1,200 @@
+#include "torchtap/accessor/functional_call.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "absl/strings/str_join.h"
+#include "torchtap/accessor/internal/named_tensors.h"
+#include "torchtap/accessor/internal/substitution.h"
+#include "torchtap/accessor/internal/untied.h"
+#include "torchtap/hooks/path.h"
+
+namespace torchtap::internal {
+namespace {
+
+namespace autograd = torch::autograd;
+
+const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+
+class FunctionalCall {
+ public:
+  FunctionalCall(Module& root, const TensorMap& tensors, const FunctionalOptions& options)
+      : root_(root) {
+    replaced_.reserve(tensors.size());
+    substitution_.substitutes.reserve(tensors.size());
+    for (const auto& item : tensors) replace(find_place(root, item.key()), item.value(), options);
+    if (options.strict()) check_complete(options.tie_weights());
+    if (!options.tie_weights()) hooks_ = untie(root, replaced_, substitution_);
+    protect_buffers();
+    watch_aliases();
+  }
+
+  void finish(const TensorRefs& outputs) const {
+    for (at::Tensor* output : outputs) {
+      const auto found = substitution_.substitutes.find(output->unsafeGetTensorImpl());
+      if (found != substitution_.substitutes.end() && found->second != nullptr)
+        *output = *found->second;
+    }
+    check_graph(outputs);
+  }
+
+ private:
+  void replace(Place place, const at::Tensor& value, const FunctionalOptions& options) {
+    at::Tensor original = place.tensor();
+    TORCH_CHECK(original.defined() == value.defined(), "functional_call cannot replace ",
+                place.describe(),
+                ": one of the two tensors is undefined, which no operator sees. Use scoped_swap.");
+    if (!original.defined()) return;
+    if (!options.allow_mismatch()) check_like(original, value, [&] { return place.describe(); });
+    const auto [known, is_new] =
+        substitution_.substitutes.try_emplace(original.unsafeGetTensorImpl(), &value);
+    if (!is_new && options.tie_weights() && !known->second->is_same(value)) {
+      check_tie(find(original.unsafeGetTensorImpl()).place, place, false);
+    }
+    replaced_.push_back({std::move(place), std::move(original), &value});
+  }
+
+  const Replaced& find(const c10::TensorImpl* original) const {
+    return *std::ranges::find(replaced_, original,
+                              [](auto& each) { return each.original.unsafeGetTensorImpl(); });
+  }
+
+  void check_complete(bool tie_weights) const {
+    absl::flat_hash_set<std::string> given;
+    for (const Replaced& each : replaced_)
+      given.insert(join_names(each.place.module_name, each.place.name));
+    std::vector<std::string> missing;
+    for (const auto& item : named_tensors(root_, {.duplicates = true})) {
+      const bool through_tie =
+          tie_weights && substitution_.substitutes.contains(item->unsafeGetTensorImpl());
+      if (!through_tie && !given.contains(item.key())) missing.push_back(item.key());
+    }
+    TORCH_CHECK(missing.empty(),
+                "A strict functional_call needs every tensor, but these are missing: '",
+                absl::StrJoin(missing, "', '"), "'.");
+  }
+
+  void protect_buffers() {
+    for_each_module(root_, [this](const Module& module) {
+      for (const auto& buffer : buffers_of(module)) {
+        if (buffer->defined() && !buffer->requires_grad())
+          substitution_.scratch.try_emplace(buffer->unsafeGetTensorImpl());
+      }
+    });
+  }
+
+  // `weight.data()`, or a view made before the call, reaches the original's memory by another name.
+  void watch_aliases() {
+    auto& watched = substitution_.watched;
+    watched.reserve(replaced_.size());
+    for (const Replaced& each : replaced_) {
+      if (substitution_.substitutes.at(each.original.unsafeGetTensorImpl()) != nullptr)
+        watched.insert(storage_of(each.original));
+    }
+    for (const Replaced& each : replaced_) watched.erase(storage_of(*each.substitute));
+    watched.erase(nullptr);
+    substitution_.on_alias = [this](const at::Tensor& alias) { check_alias(storage_of(alias)); };
+  }
+
+  void check_alias(const c10::StorageImpl* storage) {
+    // Tensors that are not replaced may share the memory, as in a flat buffer.
+    for (const auto& item : named_tensors(root_, {})) {
+      if (storage_of(*item) == storage &&
+          !substitution_.substitutes.contains(item->unsafeGetTensorImpl())) {
+        substitution_.watched.erase(storage);
+        return;
+      }
+    }
+    const auto found =
+        std::ranges::find(replaced_, storage, [](auto& each) { return storage_of(each.original); });
+    TORCH_CHECK(
+        false, "functional_call replaces ", found->place.describe(),
+        ", but the call uses its old contents through data(), or through a view or detached "
+        "tensor that was made earlier. Use the tensor itself, or a clone if the old contents are "
+        "meant.");
+  }
+
+  // The nodes that only an original leads to, and that exist now.
+  absl::flat_hash_map<const autograd::Node*, const Replaced*> forbidden_nodes() const {
+    absl::flat_hash_map<const autograd::Node*, const Replaced*> nodes;
+    const auto node_of = [](const at::Tensor& tensor) -> const autograd::Node* {
+      return tensor.grad_fn() ? tensor.grad_fn().get()
+                              : autograd::impl::try_get_grad_accumulator(tensor).get();
+    };
+    for (const Replaced& each : replaced_) {
+      const autograd::Node* node = node_of(each.original);
+      if (node != nullptr &&
+          substitution_.substitutes.at(each.original.unsafeGetTensorImpl()) != nullptr)
+        nodes.emplace(node, &each);
+    }
+    if (nodes.empty()) return nodes;
+    for (const Replaced& each : replaced_) nodes.erase(node_of(*each.substitute));
+    return nodes;
+  }
+
+  // A custom autograd::Function takes its inputs' edges before any operator sees them.
+  void check_graph(const TensorRefs& outputs) const {
+    const auto forbidden = forbidden_nodes();
+    if (forbidden.empty() && substitution_.unrecorded.empty()) return;
+    std::vector<const autograd::Node*> pending;
+    absl::flat_hash_set<const autograd::Node*> seen;
+    const auto reach = [&](const autograd::Node* node) {
+      if (node != nullptr && node->sequence_nr() >= first_node_ &&
+          node->thread_id() == at::RecordFunction::currentThreadId() && seen.insert(node).second) {
+        pending.push_back(node);
+      }
+    };
+    for (const at::Tensor* output : outputs)
+      reach(output->defined() ? output->grad_fn().get() : nullptr);
+    while (!pending.empty()) {
+      const autograd::Node& node = *pending.back();
+      pending.pop_back();
+      for (const autograd::Edge& edge : node.next_edges()) {
+        const auto found = forbidden.find(edge.function.get());
+        if (found != forbidden.end()) refuse(node, *found->second);
+        if (!edge.is_valid()) check_frozen_input(node);
+        reach(edge.function.get());
+      }
+    }
+  }
+
+  // A frozen original leaves no edge. It shows as an operator that ran, with gradients off, right
+  // after the Function's node was made.
+  void check_frozen_input(const autograd::Node& node) const {
+    const auto found = substitution_.unrecorded.find(node.sequence_nr());
+    if (found != substitution_.unrecorded.end() && node.name().find("CppNode") != std::string::npos)
+      refuse(node, find(found->second));
+  }
+
+  [[noreturn]] static void refuse(const autograd::Node& node, const Replaced& replaced) {
+    TORCH_CHECK(
+        false, "functional_call replaces ", replaced.place.describe(), ", but ", node.name(),
+        " was handed the original, so the gradient would miss the substitute. Pass a custom "
+        "autograd::Function `tensor.alias()`, or use scoped_swap.");
+  }
+
+  Module& root_;
+  const uint64_t first_node_ = at::sequence_number::peek();
+  std::vector<Replaced> replaced_;
+  Substitution substitution_;
+  HookHandle hooks_;
+};
+
+}  // namespace
+
+void run_substituted(Module& root, const TensorMap& tensors, const FunctionalOptions& options,
+                     absl::FunctionRef<void(TensorRefs&)> run) {
+  FunctionalCall call(root, tensors, options);
+  TensorRefs outputs;
+  run(outputs);
+  call.finish(outputs);
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,27 @@
+// functional_call without `tie_weights`. Operators see tensors and not names, so a tensor that has
+// several names is substituted only while the module that was named runs.
+
+#ifndef TORCHTAP_ACCESSOR_INTERNAL_UNTIED_H_
+#define TORCHTAP_ACCESSOR_INTERNAL_UNTIED_H_
+
+#include <vector>
+
+#include "torchtap/accessor/internal/lookup.h"
+#include "torchtap/accessor/internal/substitution.h"
+#include "torchtap/hooks/hook_handle.h"
+
+namespace torchtap::internal {
+
+struct Replaced {
+  Place place;
+  at::Tensor original;
+  const at::Tensor* substitute;
+};
+
+// Takes the tensors whose names are given different values out of `substitution`, and returns the
+// hooks that put them in for each holder's calls on this thread.
+HookHandle untie(Module& root, const std::vector<Replaced>& replaced, Substitution& substitution);
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_ACCESSOR_INTERNAL_UNTIED_H_

@@ -1,0 +1,100 @@
+"""Prints the values that PyTorch gives for the cases of the parity tests.
+
+    "$(tools/prefix peer)/bin/python" tests/reference/make_values.py > tests/reference/values.txt
+
+Each line is a name and its numbers. reference.h builds the same inputs.
+"""
+
+import math
+import struct
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+
+def pattern(name: str, *shape: int) -> Tensor:
+    """Values that depend on the name alone, so that no weights need to be stored."""
+    steps = torch.arange(math.prod(shape), dtype=torch.double)
+    return (0.5 * torch.sin(0.37 * steps * steps + sum(name.encode()))).reshape(shape)
+
+
+def emit(name: str, tensor: Tensor) -> None:
+    """Prints four projections, each of which depends on every element."""
+    projections = pattern(name, 4, tensor.numel()) @ tensor.detach().flatten()
+    print(name, *(f"{value:.12g}" for value in projections.tolist()))
+
+
+def functional(case: str, module: nn.Module, *shape: int) -> None:
+    module.double()
+    tensors = {n: pattern(n, *p.shape).requires_grad_() for n, p in module.named_parameters()}
+    result = torch.func.functional_call(module, tensors, (pattern("x", *shape),))
+    output = result[0] if isinstance(result, tuple) else result
+    (output * pattern("y", *output.shape)).sum().backward()
+    emit(f"{case}/output", output)
+    for name, tensor in tensors.items():
+        assert tensor.grad is not None
+        emit(f"{case}/{name}", tensor.grad)
+
+
+def fill(module: nn.Module) -> None:
+    for name, tensor in module.state_dict().items():
+        tensor.copy_(pattern(name, *tensor.shape))
+
+
+def normalized(
+    case: str, module: nn.Module, normalize: Callable[[nn.Module], object], *shape: int
+) -> None:
+    """Three optimizer steps in training mode, and one in eval mode."""
+    normalize(module.double())
+    fill(module)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.05)
+    for step in range(4):
+        module.train(step < 3)
+        optimizer.zero_grad()
+        result = module(pattern("x", *shape))
+        output = result[0] if isinstance(result, tuple) else result
+        output.square().mean().backward()
+        emit(f"{case}/{step}/output", output)
+        gradients = [p.grad.flatten() for p in module.parameters() if p.grad is not None]
+        emit(f"{case}/{step}/gradients", torch.cat(gradients))
+        optimizer.step()
+
+
+def crc32c(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def checksums() -> None:
+    """The algorithm of docs/modules.md, on a Linear(2, 1) with weight (1, NaN) and bias -2."""
+    weight = b"Float[1,2]" + struct.pack("<fI", 1, 0x7FC00000)
+    bias = b"Float[1]" + struct.pack("<f", -2)
+    print("checksum", crc32c(weight + bias), crc32c(b"6:weight" + weight + b"4:bias" + bias + b"T"))
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", FutureWarning)
+    cnn = nn.Sequential(
+        nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Flatten(), nn.Linear(27, 2)
+    )
+    functional("cnn", cnn, 2, 1, 5, 5)
+    functional("lstm", nn.LSTM(3, 4, num_layers=2), 5, 2, 3)
+    functional("transformer", nn.TransformerEncoderLayer(4, 2, 8, dropout=0), 5, 2, 4)
+    for kind, norm in (("weight", nn.utils.weight_norm), ("spectral", nn.utils.spectral_norm)):
+        normalized(f"{kind}/linear", nn.Linear(3, 4), norm, 2, 3)
+        normalized(f"{kind}/conv", nn.Conv2d(2, 3, 2), norm, 1, 2, 3, 3)
+        normalized(f"{kind}/transposed", nn.ConvTranspose1d(2, 3, 2), norm, 1, 2, 3)
+    normalized(
+        "weight/gru", nn.GRU(3, 4), lambda m: nn.utils.weight_norm(m, "weight_hh_l0"), 5, 2, 3
+    )
+    checksums()
+
+
+if __name__ == "__main__":
+    main()
