@@ -1,0 +1,71 @@
+// How large a model is, and what each layer gives.
+//
+//   tt::count_parameters(*net, tt::CountOptions().only_trainable(true));
+//   std::cout << tt::model_summary(*net, torch::zeros({1, 1, 28, 28}));
+
+#ifndef TORCHTAP_MODULES_SUMMARY_H_
+#define TORCHTAP_MODULES_SUMMARY_H_
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <torch/arg.h>
+
+#include "absl/functional/function_ref.h"
+#include "torchtap/hooks/internal/module_access.h"
+#include "torchtap/hooks/stock_fields.h"
+
+namespace torchtap {
+
+struct CountOptions {
+  TORCH_ARG(bool, recurse) = true;
+  // Leaves out the parameters that need no gradient.
+  TORCH_ARG(bool, only_trainable) = false;
+  TORCH_ARG(bool, buffers) = false;
+};
+
+// The number of elements. A tied tensor counts once.
+int64_t count_parameters(const torch::nn::Module& module, const CountOptions& options = {});
+
+struct ModelSummary {
+  using Shapes = std::vector<std::vector<int64_t>>;
+  struct Row {
+    std::string path;
+    std::string type;
+    // Of each output tensor of the first call. Nothing if the module was not called, or cannot
+    // be hooked.
+    std::optional<Shapes> output_shapes;
+    // Its children's included.
+    int64_t parameters = 0;
+  };
+  // In the model's order, the root first.
+  std::vector<Row> rows;
+};
+
+std::ostream& operator<<(std::ostream& stream, const ModelSummary& summary);
+
+namespace internal {
+
+ModelSummary::Shapes shapes_of(const TensorRefs& tensors);
+ModelSummary summarize_model(Module& root, absl::FunctionRef<ModelSummary::Shapes()> forward);
+
+}  // namespace internal
+
+// Calls `forward` once, in eval mode and without gradients, and then restores each module's mode.
+template <typename M, typename... Args>
+ModelSummary model_summary(M& module, Args&&... args) {
+  return internal::summarize_model(module, [&] {
+    auto result = module.forward(std::forward<Args>(args)...);
+    internal::TensorRefs outputs;
+    internal::collect_tensors(result, outputs);
+    return internal::shapes_of(outputs);
+  });
+}
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_MODULES_SUMMARY_H_
