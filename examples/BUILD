@@ -1,0 +1,92 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = [
+    "//benchmarks:__pkg__",
+    "//tests:__subpackages__",
+])
+
+cc_binary(
+    name = "train",
+    srcs = ["train.cc"],
+    deps = [
+        ":fashion_mnist",
+        ":small_resnet",
+        "//callbacks",
+        "//third_party:abseil",
+        "//third_party:torch",
+        "//tools:command_line",
+    ],
+)
+
+cc_binary(
+    name = "grad_cam",
+    srcs = ["grad_cam.cc"],
+    deps = [
+        ":fashion_mnist",
+        ":small_resnet",
+        "//hooks",
+        "//third_party:abseil",
+        "//third_party:torch",
+        "//tools:command_line",
+    ],
+)
+
+cc_binary(
+    name = "skip_block",
+    srcs = ["skip_block.cc"],
+    deps = [
+        "//hooks",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
+    name = "maml",
+    srcs = ["maml.cc"],
+    deps = [
+        "//accessor",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
+    name = "lora",
+    srcs = ["lora.cc"],
+    deps = [
+        "//accessor",
+        "//hooks",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
+    name = "typed_chain",
+    srcs = ["typed_chain.cc"],
+    deps = [
+        "//modules",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "fashion_mnist",
+    srcs = ["fashion_mnist.cc"],
+    hdrs = ["fashion_mnist.h"],
+    additional_compiler_inputs = glob(["data/*.gz"]),
+    deps = [
+        "//third_party:torch",
+        "//third_party:zlib",
+    ],
+)
+
+torchtap_library(
+    name = "small_resnet",
+    hdrs = ["small_resnet.h"],
+    deps = ["//third_party:torch"],
+)
+
+filegroup(
+    name = "data",
+    srcs = glob(["data/*.gz"]),
+)

@@ -1,0 +1,21 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+cc_test(
+    name = "programs_test",
+    size = "medium",
+    srcs = ["programs_test.cc"],
+    data = [
+        "//examples:data",
+        "//examples:grad_cam",
+        "//examples:lora",
+        "//examples:maml",
+        "//examples:skip_block",
+        "//examples:train",
+        "//examples:typed_chain",
+        "//tools:report",
+    ],
+    deps = [
+        "//third_party:gtest",
+        "//third_party:re2",
+    ],
+)

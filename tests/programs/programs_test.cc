@@ -1,0 +1,104 @@
+// Runs the examples and the report tool as a user does.
+
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <string>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "re2/re2.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+// Both output streams. In the command, $T is a scratch folder.
+std::string run(const std::string& command, int expected_status = 0) {
+  const std::string line =
+      "T='" + ::testing::TempDir() + "'; export OMP_NUM_THREADS=1; (" + command + ") 2>&1";
+  FILE* pipe = popen(line.c_str(), "r");  // NOLINT(bugprone-command-processor)
+  std::string output;
+  for (int c = 0; (c = fgetc(pipe)) != EOF;) output += static_cast<char>(c);
+  const int status = pclose(pipe);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == expected_status) << command << "\n"
+                                                                           << output;
+  return output;
+}
+
+double number_after(const std::string& label, const std::string& text) {
+  double number = 0;
+  EXPECT_TRUE(RE2::PartialMatch(text, label + R"( ([-+.e\d]+))", &number)) << label << "\n" << text;
+  return number;
+}
+
+TEST(Train, LearnsPrintsEveryLayerAndWritesItsFiles) {
+  const std::string output = run("examples/train --out=$T/full");
+  EXPECT_GT(number_after("epoch 4: held-out accuracy", output), 75);
+  EXPECT_THAT(output, ContainsRegex(R"(block2\.bn1 +BatchNorm2d +237( +[-+.e0-9]+){8})"));
+  EXPECT_THAT(run("ls $T/full"), ContainsRegex("events.out.tfevents.*report.html.run.ttrec"));
+}
+
+TEST(Train, NamesAMissingOrTruncatedFile) {
+  EXPECT_THAT(run("examples/train --data_dir=$T/nowhere", 2), HasSubstr("train-images-idx3-ubyte"));
+  run("mkdir $T/cut && cp examples/data/*.gz $T/cut && chmod u+w $T/cut/* && truncate -s 5000 "
+      "$T/cut/t10k-images*");
+  EXPECT_THAT(run("examples/train --data_dir=$T/cut", 2),
+              ContainsRegex("t10k-images-idx3-ubyte.*truncated"));
+}
+
+TEST(Report, ShowsNarrowsAndComparesRuns) {
+  run("examples/train --epochs=1 --out=$T/a && examples/train --epochs=1 --data_dir=examples/data "
+      "--out=$T/b");
+  const std::string table =
+      run("tools/report --select=' #block1 > Conv2d; ' --steps=:10 $T/a/run.ttrec");
+  EXPECT_THAT(table, ContainsRegex(R"(block1\.conv2 +Conv2d +9 )"));
+  EXPECT_THAT(table, Not(HasSubstr("bn1")));
+  EXPECT_THAT(run("tools/report --format=html --fields='std,' $T/a/run.ttrec"),
+              HasSubstr("<h2>std</h2>"));
+  EXPECT_THAT(run("tools/report --compare $T/a/run.ttrec $T/b/run.ttrec"), HasSubstr("agree"));
+  EXPECT_THAT(run("tools/report --select=Linaer $T/a/run.ttrec", 2), HasSubstr("'Linear'"));
+  EXPECT_THAT(run("tools/report $T/a/report.html", 2), HasSubstr("record file"));
+  run("printf XXXX | dd of=$T/b/run.ttrec bs=1 seek=100000 conv=notrunc");
+  EXPECT_THAT(run("tools/report $T/b/run.ttrec", 2), ContainsRegex("offset [0-9]+.*stem"));
+}
+
+TEST(Examples, GradCamFindsTheGarments) {
+  const std::string output = run("examples/grad_cam --out=$T/cam.ppm");
+  EXPECT_GT(number_after("garments", output), 1.3 * number_after("background", output));
+  EXPECT_EQ(fs::file_size(::testing::TempDir() + "/cam.ppm"),
+            sizeof("P6 336 56 255") + (size_t{336} * 56 * 3));
+}
+
+TEST(Examples, SkipBlockSkipsMostCallsInBothContexts) {
+  const std::string output = run("examples/skip_block");
+  for (const std::string context : {"^conditional:", "unconditional:"}) {
+    EXPECT_GT(number_after(context + " skipped", output), 10);
+    EXPECT_LT(number_after(context + ".*error", output), 0.05);
+  }
+}
+
+TEST(Examples, MamlLearnsToAdapt) {
+  const std::string output = run("examples/maml");
+  EXPECT_LT(number_after("meta-trained:", output), number_after("untrained:", output) / 2);
+}
+
+TEST(Examples, LoraAdaptsAndIsRestored) {
+  const std::string output = run("examples/lora");
+  EXPECT_LT(number_after("adapted:", output), number_after("frozen:", output) / 20);
+  EXPECT_EQ(number_after("restored:", output), number_after("frozen:", output));
+}
+
+TEST(Examples, TypedChainTrainsAndLoadsStrictly) {
+  const std::string output = run("examples/typed_chain");
+  EXPECT_LT(number_after("loss:", output), 0.01);
+  EXPECT_EQ(number_after("checksums:", output), number_after("saved,", output));
+  EXPECT_THAT(output, HasSubstr("features.1.frequency: 3.0 in the checkpoint, 30.0 in the model"));
+}
+
+}  // namespace
