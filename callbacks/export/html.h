@@ -1,8 +1,7 @@
 // Draws records on one HTML page, which needs no network and runs no script.
 //
 //   tt::write_html("report.html", watch);
-//   tt::write_html("head.html", watch.narrow("#head *"),
-//   tt::PlotOptions().fields({"std"}).log_scale(true));
+//   tt::write_html("head.html", watch.narrow("#head *"), tt::PlotOptions().log_scale(true));
 
 #ifndef TORCHTAP_CALLBACKS_EXPORT_HTML_H_
 #define TORCHTAP_CALLBACKS_EXPORT_HTML_H_

@@ -2,9 +2,8 @@
 //
 //   auto& weights = callbacks.add<tt::ParameterRecorder>();
 //   weights.series("fc", tt::Direction::kForward, "weight/std");           // Before the batch.
-//   weights.series("fc", tt::Direction::kBackward, "weight/l2");           // This batch's
-//   gradient. weights.series("fc", tt::Direction::kForward, "weight/update_ratio");  // |change| /
-//   |weight|.
+//   weights.series("fc", tt::Direction::kBackward, "weight/l2");           // Its gradient.
+//   weights.series("fc", tt::Direction::kForward, "weight/update_ratio");  // |change| / |weight|.
 //
 // The ratio has a point for each sampled batch that changed the parameter, unless that was all
 // zeros. It takes a copy of the parameters for the length of a sampled batch. Validation is not

@@ -1,0 +1,80 @@
+// What hooks add to a call, and what attaching them costs.
+
+#include "torchtap/hooks/hooks.h"
+
+#include <torch/nn/modules/linear.h>
+
+#include "torchtap/benchmarks/workloads.h"
+
+namespace benchmarks {
+namespace {
+
+namespace tt = torchtap;
+using benchmark::State;
+using torch::nn::Identity;
+
+tt::HookHandle hook_all(torch::nn::Module& model) {
+  return tt::register_forward_hook(tt::select(model, "#root > *"),
+                                   [](const std::string&) { return [](tt::Call&) {}; });
+}
+
+void beside_hooked_modules(State& state) {
+  Workload others = small_linears(1000);
+  const tt::HookHandle hooks = hook_all(*others.model);
+  state.counters["ns"] = time_of(state, calls_of(Identity().ptr())) / kCallsPerTurn;
+}
+BENCHMARK(beside_hooked_modules)->Name("hooks/plain/call_beside_hooks");
+
+void forward_hooks(State& state) {
+  Identity hooked;
+  tt::HookHandle hooks;
+  for (int64_t i = 0; i < state.range(0); ++i)
+    hooks += tt::register_forward_hook(*hooked, [](tt::Call&) {});
+  state.counters["ns"] =
+      added_time(state, calls_of(Identity().ptr()), calls_of(hooked.ptr())) / kCallsPerTurn;
+  state.SetLabel("hooks/plain/call");
+}
+BENCHMARK(forward_hooks)->Name("hooks/forward")->Arg(1)->Arg(10)->Arg(100);
+
+void backward_hook(State& state) {
+  Workload hooked = small_linears(1);
+  const auto hook = tt::register_backward_hook(*hooked.model[0], [](tt::BackwardCall&) {});
+  state.counters["ns"] =
+      added_time(state, round_trips(small_linears(1), 10), round_trips(hooked, 10)) / 10;
+  state.SetLabel("hooks/plain/round_trip");
+}
+BENCHMARK(backward_hook)->Name("hooks/backward");
+
+void two_threads(State& state) {
+  Workload mlp("mlp");
+  const tt::HookHandle hooks = hook_all(*mlp.model);
+  state.counters["speedup"] = mlp.speedup_on_two_threads(state);
+  state.SetLabel("hooks/plain/two_threads");
+}
+BENCHMARK(two_threads)->Name("hooks/two_threads")->UseRealTime();
+
+// For each module: selecting it, attaching a hook and removing that.
+void attach_time(State& state) {
+  Workload linears = small_linears(state.range(0));
+  state.counters["ns"] = time_of(state, [&] { hook_all(*linears.model).remove(); }) /
+                         static_cast<double>(state.range(0));
+}
+BENCHMARK(attach_time)->Name("hooks/attach")->Arg(100)->Arg(1000)->Arg(10000);
+
+void attach_memory(State& state) {
+  while (state.KeepRunning()) {
+    Workload linears = small_linears(state.range(0));
+    const double before = heap_bytes();
+    const tt::HookHandle hooks = hook_all(*linears.model);
+    state.counters["bytes"] = (heap_bytes() - before) / static_cast<double>(state.range(0));
+  }
+}
+BENCHMARK(attach_memory)
+    ->Name("hooks/attach_memory")
+    ->Arg(100)
+    ->Arg(1000)
+    ->Arg(10000)
+    ->Iterations(1);
+
+}  // namespace
+}  // namespace benchmarks
