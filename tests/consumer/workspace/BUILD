@@ -1,0 +1,81 @@
+# `run` appends the README's target, `train`.
+
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+TORCH = "@torchtap//third_party:torch"
+
+cc_library(
+    name = "model",
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    deps = [TORCH],
+)
+
+cc_binary(
+    name = "libshared_model.so",
+    srcs = [
+        "model.cc",
+        "model.h",
+    ],
+    linkshared = True,
+    deps = [TORCH],
+)
+
+cc_binary(
+    name = "train_shared_model",
+    srcs = [
+        "model.h",
+        "train.cc",
+        ":libshared_model.so",
+    ],
+    deps = ["@torchtap//callbacks"],
+)
+
+cc_binary(
+    name = "train_core",
+    srcs = [
+        "hooked_model.cc",
+        "model.h",
+        "train.cc",
+    ],
+    deps = [
+        "@torchtap//callbacks:core",
+        "@torchtap//hooks:core",
+    ],
+)
+
+cc_binary(
+    name = "hooks_only",
+    srcs = ["hooks_only.cc"],
+    deps = [
+        ":model",
+        "@torchtap//hooks",
+    ],
+)
+
+cc_binary(
+    name = "plugin.so",
+    srcs = ["train.cc"],
+    linkshared = True,
+    deps = [
+        ":model",
+        "@torchtap//callbacks",
+    ],
+)
+
+[
+    cc_binary(
+        name = name,
+        srcs = ["open_plugin.cc"],
+        data = [":plugin.so"],
+        linkopts = [
+            "-ldl",
+            "-Wl,--no-as-needed",
+        ],
+        deps = deps,
+    )
+    for name, deps in {
+        "open_plugin": [],
+        "open_plugin_after_libtorch": [TORCH],
+    }.items()
+]

@@ -1,0 +1,34 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+
+genrule(
+    name = "snippets",
+    srcs = [
+        "snippets.awk",
+        "//:manual",
+    ],
+    outs = ["snippets_test.cc"],
+    cmd = "awk -f $(execpath snippets.awk) $(execpaths //:manual) >$@",
+)
+
+cc_test(
+    name = "docs",
+    size = "small",
+    srcs = [
+        "manual.h",
+        "snippets_test.cc",
+    ],
+    copts = [
+        "-O0",
+        # A snippet may end by naming its result.
+        "-Wno-unused-variable",
+        "-Wno-unused-but-set-variable",
+    ],
+    deps = [
+        "//accessor",
+        "//callbacks",
+        "//callbacks/distributed",
+        "//hooks",
+        "//modules",
+        "//third_party:gtest",
+    ],
+)

@@ -1,0 +1,47 @@
+// The names that the manual's snippets take for granted.
+
+#ifndef TORCHTAP_TESTS_DOCS_MANUAL_H_
+#define TORCHTAP_TESTS_DOCS_MANUAL_H_
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <torch/data/example.h>
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/utils/clip_grad.h>
+#include <torch/optim/sgd.h>
+
+#include "torchtap/callbacks/callbacks.h"
+
+namespace tt = torchtap;
+
+struct Net : torch::nn::Module {
+  torch::Tensor forward(const torch::Tensor& x) { return fc(features->forward(x)); }
+
+  torch::nn::Sequential features = register_module(
+      "features", torch::nn::Sequential(torch::nn::Conv2d(1, 4, 3), torch::nn::BatchNorm2d(4),
+                                        torch::nn::ReLU(), torch::nn::Flatten()));
+  torch::nn::Linear fc = register_module("fc", torch::nn::Linear(4 * 6 * 6, 10));
+};
+
+struct Manual : testing::Test {
+  using Batches = std::vector<torch::data::Example<>>;
+
+  Manual() { std::filesystem::current_path(testing::TempDir()); }
+
+  std::shared_ptr<Net> net = std::make_shared<Net>();
+  torch::Tensor x = torch::randn({2, 1, 8, 8});
+  torch::Tensor w = torch::randn_like(net->fc->weight).requires_grad_();
+  std::unique_ptr<Batches> loader =
+      std::make_unique<Batches>(6, torch::data::Example<>(x, torch::arange(2)));
+  torch::optim::SGD optimizer{net->parameters(), 0.01};
+  tt::CallbackList callbacks;
+};
+
+#endif  // TORCHTAP_TESTS_DOCS_MANUAL_H_
