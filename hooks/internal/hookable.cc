@@ -61,7 +61,12 @@ std::string why_not_hookable(const Module& module) {
   if (!reason.empty()) return reason;
 
   const std::string& name = class_name(type_of(module));
-  if (!c10::demangle(type_of(module).name()).starts_with("torch::nn::")) {
+  const std::string full_name = c10::demangle(type_of(module).name());
+  if (full_name.starts_with("torchtap::HookedImpl<")) {
+    return "this program never calls its forward through the type tt::Hooked<" + name +
+           ">. Keep that type where you call it: a pointer to the base class skips the hooks.";
+  }
+  if (!full_name.starts_with("torch::nn::")) {
     return "its class has no hook point. Put TORCHTAP_HOOK_POINT(<all arguments>) first in " +
            name + "'s own forward, or build it as tt::Hooked<" + name + ">.";
   }

@@ -1,5 +1,6 @@
 // Links //hooks:core alone, so nothing is interposed.
 
+#include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/rnn.h>
 
 #include "torchtap/hooks/hooks.h"
@@ -11,6 +12,13 @@ namespace {
 TEST(Core, RefusesAStockLayerWithTheRemedy) {
   nn::Linear layer(1, 1);
   EXPECT_ERROR(register_forward_hook(*layer, [](Call&) {}), "tt::Hooked<torch::nn::Linear>");
+}
+
+TEST(Core, RefusesAHookedLayerThatIsOnlyCalledThroughItsBase) {
+  const Hooked<nn::Tanh> hooked;
+  nn::TanhImpl& base = *hooked.ptr();
+  base.forward(torch::ones({1}));
+  EXPECT_ERROR(register_forward_hook(base, [](Call&) {}), "never calls its forward through");
 }
 
 TEST(Core, HookedKeepsDefaultArgumentsAndParameterNames) {

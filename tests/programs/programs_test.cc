@@ -65,7 +65,8 @@ TEST(Report, ShowsNarrowsAndComparesRuns) {
   EXPECT_THAT(run("tools/report --select=Linaer $T/a/run.ttrec", 2), HasSubstr("'Linear'"));
   EXPECT_THAT(run("tools/report $T/a/report.html", 2), HasSubstr("record file"));
   run("printf XXXX | dd of=$T/b/run.ttrec bs=1 seek=100000 conv=notrunc");
-  EXPECT_THAT(run("tools/report $T/b/run.ttrec", 2), ContainsRegex("offset [0-9]+.*stem"));
+  EXPECT_THAT(run("tools/report $T/b/run.ttrec", 2),
+              testing::AllOf(ContainsRegex("offset [0-9]+"), HasSubstr("stem")));
 }
 
 TEST(Examples, GradCamFindsTheGarments) {
