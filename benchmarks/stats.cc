@@ -31,10 +31,9 @@ void summarize(State& state, at::ScalarType type, at::MemoryFormat format) {
   const Work reductions = [&] {
     for (const at::Tensor& result : {x.mean(), x.std(), x.min(), x.max()}) result.item<double>();
   };
-  compare(state, x,
-          {{"ns", [&] { torchtap::summarize(x); }}, {"vs reductions", reductions}, {"vs sum", [&] {
-                                                                                      x.sum();
-                                                                                    }}});
+  const Work ours = [&] { torchtap::summarize(x); };
+  const Work sum = [&] { x.sum(); };
+  compare(state, x, {{"ns", ours}, {"vs reductions", reductions}, {"vs sum", sum}});
 }
 
 void histogram(State& state) {

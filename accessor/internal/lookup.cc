@@ -23,15 +23,25 @@ Place split_dotted(Module& root, std::string_view name) {
 
 }  // namespace
 
+TensorDict::Item* find_item(TensorDict& tensors, const std::string& name) {
+  if (tensors.size() > 8) {
+    const at::Tensor* found = tensors.find(name);
+    return found == nullptr ? nullptr : &tensors[index_of(tensors, *found)];
+  }
+  for (TensorDict::Item& item : tensors) {
+    if (same_name(item.key(), name)) return &item;
+  }
+  return nullptr;
+}
+
 TensorDict* Place::registry() const {
-  if (parameters_of(*module).contains(name)) return &parameters_of(*module);
-  return buffers_of(*module).contains(name) ? &buffers_of(*module) : nullptr;
+  if (find_item(parameters_of(*module), name) != nullptr) return &parameters_of(*module);
+  return find_item(buffers_of(*module), name) != nullptr ? &buffers_of(*module) : nullptr;
 }
 
 TensorDict::Item& Place::entry() const {
   for (TensorDict* tensors : {&parameters_of(*module), &buffers_of(*module)}) {
-    if (const at::Tensor* found = tensors->find(name))
-      return (*tensors)[index_of(*tensors, *found)];
+    if (TensorDict::Item* found = find_item(*tensors, name)) return *found;
   }
   std::vector<std::string> names = parameters_of(*module).keys();
   for (const auto& buffer : buffers_of(*module)) names.push_back(buffer.key());
@@ -90,14 +100,11 @@ Place find_child(Module& root, std::string_view path) {
   return split_dotted(root, name);
 }
 
-void check_like(const at::Tensor& original, const at::Tensor& substitute,
-                absl::FunctionRef<std::string()> where) {
-  TORCH_CHECK(
-      !original.defined() || !substitute.defined() ||
-          (original.sizes() == substitute.sizes() && original.dtype() == substitute.dtype()),
-      "Cannot replace ", where(), ", which is ", original.scalar_type(), original.sizes(),
-      ", with ", substitute.scalar_type(), substitute.sizes(),
-      ". Match the shape and dtype, or set allow_mismatch.");
+void refuse_unlike(const at::Tensor& original, const at::Tensor& substitute,
+                   const std::string& where) {
+  TORCH_CHECK(false, "Cannot replace ", where, ", which is ", original.scalar_type(),
+              original.sizes(), ", with ", substitute.scalar_type(), substitute.sizes(),
+              ". Match the shape and dtype, or set allow_mismatch.");
 }
 
 void check_tie(const Place& a, const Place& b, bool same_value) {
@@ -136,7 +143,7 @@ Module* Route::follow(Module& root) const {
     const auto& children = children_of(*module).items();
     if (children.size() != step.siblings) return nullptr;
     module = children[step.index]->get();
-    if (module != step.child || children[step.index].key() != step.name) return nullptr;
+    if (module != step.child || !same_name(children[step.index].key(), step.name)) return nullptr;
   }
   return module;
 }

@@ -3,7 +3,11 @@
 #ifndef TORCHTAP_ACCESSOR_INTERNAL_LOOKUP_H_
 #define TORCHTAP_ACCESSOR_INTERNAL_LOOKUP_H_
 
+#include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <cstring>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -47,9 +51,31 @@ size_t index_of(const torch::OrderedDict<std::string, Value>& dict, const Value&
   return (reinterpret_cast<const char*>(&value) - first) / sizeof(dict.items()[0]);
 }
 
+// Names are short, and calls of memcmp would be a quarter of the cost of a prepared swap.
+inline bool same_name(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  if (a.size() >= 4 && a.size() <= 8) {
+    const size_t tail = a.size() - 4;
+    return std::memcmp(a.data(), b.data(), 4) == 0 && std::memcmp(&a[tail], &b[tail], 4) == 0;
+  }
+  return a.size() < 4 ? std::ranges::mismatch(a, b).in1 == a.end() : a == b;
+}
+
+// Null if there is none. A layer has few tensors, and a scan of those beats the dictionary's hash.
+TensorDict::Item* find_item(TensorDict& tensors, const std::string& name);
+
+[[noreturn]] void refuse_unlike(const at::Tensor& original, const at::Tensor& substitute,
+                                const std::string& where);
+
 // Throws if the shapes or dtypes differ. An undefined tensor matches any other.
 void check_like(const at::Tensor& original, const at::Tensor& substitute,
-                absl::FunctionRef<std::string()> where);
+                const std::invocable auto& where) {
+  if (!original.defined() || !substitute.defined()) return;
+  const at::IntArrayRef a = original.sizes();
+  const at::IntArrayRef b = substitute.sizes();
+  if (original.dtype() != substitute.dtype() || !std::ranges::equal(a, b, std::equal_to()))
+    refuse_unlike(original, substitute, where());
+}
 
 // Throws unless two places that hold one tensor are given one value.
 void check_tie(const Place& a, const Place& b, bool same_value);

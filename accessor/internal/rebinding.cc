@@ -183,8 +183,13 @@ class Rebinding::Writes final : public Change {
   static void exchange_entry(Module& module, const Entry& entry, Held& held) {
     if (at::Tensor* slot = entry.find(); slot != nullptr && held.registry != nullptr) [[likely]] {
       std::swap(*slot, held.tensor);
-      return;
+    } else {
+      add_or_remove_entry(module, entry, held);
     }
+  }
+
+  [[gnu::noinline]] static void add_or_remove_entry(Module& module, const Entry& entry,
+                                                    Held& held) {
     TensorDict* registry = Place{&module, entry.name}.registry();
     if (registry == nullptr && held.registry == nullptr) return;
     if (registry == nullptr) held.registry->insert(entry.name, at::Tensor());
@@ -196,10 +201,11 @@ class Rebinding::Writes final : public Change {
   std::shared_ptr<const Rebinding> rebinding_;
 };
 
-at::Tensor* Rebinding::Entry::find() const {
+[[gnu::always_inline]] inline at::Tensor* Rebinding::Entry::find() const {
   if (registry == nullptr) return nullptr;
   const auto item = registry->begin() + static_cast<ptrdiff_t>(std::min(index, registry->size()));
-  return item != registry->end() && item->key() == name ? &item->value() : registry->find(name);
+  return item != registry->end() && same_name(item->key(), name) ? &item->value()
+                                                                 : registry->find(name);
 }
 
 Rebinding::Rebinding(Module& root, std::vector<Place> places, const SwapOptions& options)
@@ -209,7 +215,7 @@ Rebinding::Rebinding(Module& root, std::vector<Place> places, const SwapOptions&
 
 bool Rebinding::is_current() const {
   return std::ranges::all_of(targets_, [](const Target& target) {
-    return std::ranges::all_of(target.entries, &Entry::find) &&
+    return std::ranges::all_of(target.entries, [](const Entry& e) { return e.find(); }) &&
            (!target.movable_count ||
             handles_of(*target.module).tensors.size() == target.movable_count);
   });

@@ -34,31 +34,23 @@ class Dispatcher {
   }
 
   void enter() {
-    each_active(HookKind::kForwardPre, [this](Hook& hook) { fire(hook); });
-    if (has(HookKind::kBackwardPre) || has(HookKind::kBackward)) {
-      BackwardHooks hooks;
-      for (const HookKind kind : {HookKind::kBackwardPre, HookKind::kBackward}) {
-        for (size_t i = 0; const auto* hook = find(kind, i); ++i) {
-          if ((*hook)->active()) hooks.push_back(hook);
-        }
-      }
-      tap_inputs(frame_, hooks);
-    }
+    each(HookKind::kForwardPre, [this](const auto& hook) { fire(*hook); });
+    if (has(HookKind::kBackwardPre) || has(HookKind::kBackward)) start_backward();
     frame_.first_node = at::sequence_number::peek();
   }
 
   void exit() {
-    while (const auto* hook = find(HookKind::kForward, forward_hooks_run_)) {
+    each(HookKind::kForward, [this](const auto& hook) {
       ++forward_hooks_run_;
-      if ((*hook)->active()) fire(**hook);
-    }
+      fire(*hook);
+    });
     if (frame_.backward) tap_outputs(frame_);
   }
 
   // The first error is the one that the caller must see, so later ones become warnings.
-  void fail() {
+  [[gnu::noinline]] void fail() {
     while (const auto* hook = find(HookKind::kForward, forward_hooks_run_++)) {
-      if (!(*hook)->always_call || !(*hook)->active()) continue;
+      if (!(*hook)->always_call) continue;
       try {
         fire(**hook);
       } catch (const std::exception& error) {
@@ -93,15 +85,28 @@ class Dispatcher {
   }
 
   template <typename Action>
-  void each_active(HookKind kind, Action action) const {
-    for (size_t i = 0; const auto* hook = find(kind, i); ++i) {
-      if ((*hook)->active()) action(**hook);
+  void each(HookKind kind, Action action) const {
+    if (!has(kind)) return;
+    for (const HookList* list : lists_) {
+      if (list == nullptr) continue;
+      for (const auto& hook : (*list)[kind]) action(hook);
     }
   }
 
   void fire(Hook& hook) {
+    if (!hook.active()) return;
     Call call(frame_, hook, nullptr);
     hook.forward(call);
+  }
+
+  [[gnu::noinline]] void start_backward() {
+    BackwardHooks hooks;
+    for (const HookKind kind : {HookKind::kBackwardPre, HookKind::kBackward}) {
+      each(kind, [&](const auto& hook) {
+        if (hook->active()) hooks.push_back(&hook);
+      });
+    }
+    tap_inputs(frame_, hooks);
   }
 
   void run_hooked() {
@@ -117,7 +122,7 @@ class Dispatcher {
     });
   }
 
-  void run_around(HookKind kind, size_t index, absl::FunctionRef<void()> inside) {
+  [[gnu::noinline]] void run_around(HookKind kind, size_t index, absl::FunctionRef<void()> inside) {
     const std::shared_ptr<Hook>* hook = find(kind, index);
     while (hook != nullptr && !(*hook)->active()) hook = find(kind, ++index);
     if (hook == nullptr) {
@@ -142,7 +147,7 @@ class Dispatcher {
 
 }  // namespace
 
-void dispatch(Frame& frame) { Dispatcher(frame, true).run(); }
+[[gnu::flatten]] void dispatch(Frame& frame) { Dispatcher(frame, true).run(); }
 void dispatch_own_hooks(Frame& frame) { Dispatcher(frame, false).run(); }
 void dispatch_failure(Frame& frame) { Dispatcher(frame, false).fail(); }
 

@@ -38,7 +38,7 @@ constinit std::atomic<uint64_t> epoch = 0;
 constinit std::atomic<bool> any_retired = false;
 constinit thread_local Reader* this_reader = nullptr;
 
-Reader* take_reader() {
+[[gnu::noinline]] Reader* take_reader() {
   struct GiveBackAtThreadExit {
     ~GiveBackAtThreadExit() {
       const std::scoped_lock lock(state().mutex);

@@ -6,6 +6,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "hwy/cache_control.h"
+
 // Highway includes this file again for each instruction set. The sets left out add nothing to
 // these loops.
 #define HWY_DISABLED_TARGETS \
@@ -80,6 +82,12 @@ HWY_INLINE hn::Vec<Floats> load(const T* data) {
   }
 }
 
+// The processor's own prefetcher stops at the end of each page.
+HWY_INLINE void prefetch_next_page(const void* data, size_t bytes) {
+#pragma GCC unroll 4
+  for (size_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(data) + 4096 + i);
+}
+
 struct Lanes {
   hn::Vec<Floats> squares, low, high;
   hn::Vec<Doubles> sums;
@@ -130,6 +138,7 @@ bool summarize_quickly(const T* data, size_t size, Moments& m) {
   Lanes e = a;
   size_t zeros = 0;
   for (size_t i = 0; i < size; i += 4 * lanes) {
+    prefetch_next_page(data + i, 4 * lanes * sizeof(T));
     accumulate(data + i, a, zeros);
     accumulate(data + i + lanes, b, zeros);
     accumulate(data + i + (2 * lanes), c, zeros);
