@@ -32,6 +32,17 @@ cc_binary(
 )
 
 cc_binary(
+    name = "train_hidden",
+    srcs = ["train.cc"],
+    additional_linker_inputs = ["hide_layers.lds"],
+    linkopts = ["-Wl,--version-script=$(location hide_layers.lds)"],
+    deps = [
+        ":model",
+        "@torchtap//callbacks",
+    ],
+)
+
+cc_binary(
     name = "train_core",
     srcs = [
         "hooked_model.cc",

@@ -1,0 +1,1 @@
+{ local: *5torch2nn*; };
