@@ -1,5 +1,6 @@
 // Trains a model that knows nothing of torchtap, and watches every layer while it learns.
 
+#include <array>
 #include <chrono>
 #include <iostream>
 #include <memory>
@@ -71,9 +72,11 @@ int train(const std::vector<std::string>& arguments) {
       callbacks.add<tt::HookModule>(tt::HookModuleOptions().histograms(true).validation(false));
   auto& health = callbacks.add<tt::HealthCheck>();
   const auto record = std::make_shared<tt::RecordWriter>(out / "run.ttrec");
-  watch.add_sink(record);
-  health.add_sink(record);
-  watch.add_sink(std::make_shared<tt::TensorBoardWriter>(out));
+  const auto board = std::make_shared<tt::TensorBoardWriter>(out);
+  for (tt::Recorder* recorder : std::array<tt::Recorder*, 2>{&watch, &health}) {
+    recorder->add_sink(record);
+    recorder->add_sink(board);
+  }
 
   const std::vector<Examples> training = data.train.batches(50);
   const std::vector<Examples> held_out = data.test.batches(250);
