@@ -79,12 +79,12 @@ class Submodule {
 
   // A `forward` that is a template or overloaded, like Sequential's, is called with one tensor.
   template <typename M>
-  Submodule(std::shared_ptr<M> module) : module_(module) {
+  Submodule(const std::shared_ptr<M>& module) : module_(module) {
     TORCH_CHECK(module != nullptr, "The replacement module is null.");
     if constexpr (internal::HasPlainForward<M>) {
       using Forward = internal::ForwardOf<M>;
       internal::add_overloads<M, typename Forward::Parameters>(overloads_, std::index_sequence<>());
-      if constexpr (fits_in_slot(&M::forward)) slot_ = torch::nn::AnyModule(std::move(module));
+      if constexpr (fits_in_slot(&M::forward)) slot_ = torch::nn::AnyModule(module);
     } else {
       internal::add_overloads<M, std::tuple<at::Tensor>>(overloads_, std::index_sequence<0>());
     }

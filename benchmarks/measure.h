@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include <benchmark/benchmark.h>
@@ -34,7 +35,7 @@ inline double nanoseconds(const Work& work) {
 
 // For work that is too short for the clock.
 Work repeated(int times, auto work) {
-  return [=]() mutable {
+  return [times, work = std::move(work)]() mutable {
     for (int i = 0; i < times; ++i) work();
   };
 }

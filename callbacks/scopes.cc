@@ -49,12 +49,11 @@ void BatchScope::set_loss(const at::Tensor& loss) { loop().set_loss(loss); }
 
 bool BatchScope::backward(const at::Tensor& loss) {
   if (!context().has_loss()) set_loss(loss);
-  return loop().attempt(
-      &Callback::before_backward, [&] { loss.backward(); }, &Callback::after_backward);
+  return loop().attempt(internal::Loop::Action::kBackward, [&] { loss.backward(); });
 }
 
 bool BatchScope::step(absl::FunctionRef<void()> own_step) {
-  return loop().attempt(&Callback::before_step, own_step, &Callback::after_step);
+  return loop().attempt(internal::Loop::Action::kStep, own_step);
 }
 
 bool BatchScope::step() {
@@ -64,8 +63,8 @@ bool BatchScope::step() {
 
 bool BatchScope::zero_grad() {
   torch::optim::Optimizer& optimizer = context().optimizer();
-  return loop().attempt(
-      &Callback::before_zero_grad, [&] { internal::clear_gradients(optimizer); }, nullptr);
+  return loop().attempt(internal::Loop::Action::kZeroGrad,
+                        [&] { internal::clear_gradients(optimizer); });
 }
 
 Scope RunScope::epoch(std::optional<int64_t> num_batches) {

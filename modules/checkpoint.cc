@@ -96,7 +96,8 @@ void compare(const torch::nn::Module& module, const Config& saved, bool strict) 
   const std::string& name = internal::class_name(typeid(module));
   TORCH_CHECK(!refuse, "The checkpoint's config differs from ", name, "'s, so it was not loaded. ",
               "Build the model with the saved values, or turn strict loading off:", lines);
-  if (!lines.empty()) TORCH_WARN("The checkpoint's config differs from ", name, "'s:", lines);
+  if (lines.empty()) return;
+  TORCH_WARN("The checkpoint's config differs from ", name, "'s:", lines);
 }
 
 }  // namespace

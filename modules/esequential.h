@@ -62,7 +62,7 @@ struct Step {
 
 // Appends the steps for modules that follow a `Value`. Returns the type that the last one gives.
 template <typename Value, typename M, typename... Rest>
-auto append_steps(std::vector<Step>& steps, Named<M> item, Named<Rest>... rest) {
+auto append_steps(std::vector<Step>& steps, const Named<M>& item, const Named<Rest>&... rest) {
   static_assert(HasPlainForward<M>,
                 "a chain holds only modules whose forward is neither a "
                 "template nor overloaded; use tt::chain in place of a torch::nn::Sequential");

@@ -36,7 +36,7 @@ class Arguments {
       for (size_t i = 0; i < copy.size(); ++i) {
         c10::IValue element = copy.extract(i);
         substitute(element);
-        copy.set(i, std::move(element));
+        copy.set(i, element);
       }
       value = std::move(copy);
     }
@@ -44,7 +44,7 @@ class Arguments {
 
  private:
   const at::Tensor& look_up(const at::Tensor& tensor, Substitution* level) const {
-    if (level == nullptr) return tensor;
+    if (level == nullptr) return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter)
     const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
     if (const auto found = level->substitutes.find(impl); found != level->substitutes.end()) {
       TORCH_CHECK(found->second != nullptr, op_.schema().name(),

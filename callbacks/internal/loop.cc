@@ -25,6 +25,16 @@ constexpr std::array<LevelInfo, 6> kLevels = {{
     {"loss", &Callback::start_loss, &Callback::end_loss},
 }};
 
+struct ActionEvents {
+  Loop::Event before, after;
+};
+
+constexpr std::array<ActionEvents, 3> kActions = {{
+    {&Callback::before_backward, &Callback::after_backward},
+    {&Callback::before_step, &Callback::after_step},
+    {&Callback::before_zero_grad, nullptr},
+}};
+
 const LevelInfo& info(Level level) { return kLevels.at(static_cast<size_t>(level)); }
 
 void warn_suppressed(const std::exception_ptr& error) {
@@ -273,26 +283,27 @@ void Loop::within(Level level, absl::FunctionRef<void()> action) {
   end(level, false);
 }
 
-bool Loop::attempt(Event before, absl::FunctionRef<void()> action, Event after) {
+bool Loop::attempt(Action kind, absl::FunctionRef<void()> action) {
+  const ActionEvents& events = kActions.at(static_cast<size_t>(kind));
   TORCH_CHECK(is_open(Level::kBatch), "The batch has ended.");
   if (is_cancelled(Cancel::kBatch)) return false;
   // A loop that gets as far as the step has run backward, through this class or not.
-  context_.gradients_pending_ |= before == &Callback::before_step;
+  context_.gradients_pending_ |= kind == Action::kStep;
   bool done = false;
   guarded([&] {
     context_.vetoed_ = false;
     context_.may_veto_ = true;
     {
       const absl::Cleanup decided = [&] { context_.may_veto_ = false; };
-      fire(before);
+      fire(events.before);
     }
     if (is_cancelled(Cancel::kBatch) || context_.vetoed_) return;
-    context_.gradients_pending_ = before != &Callback::before_zero_grad;
+    context_.gradients_pending_ = kind != Action::kZeroGrad;
     action();
     done = true;
-    if (after != nullptr) fire(after);
+    if (events.after != nullptr) fire(events.after);
     // After the step, nothing is left that a cancellation should have stopped.
-    heeded_ |= before != &Callback::before_backward;
+    heeded_ |= kind != Action::kBackward;
   });
   return done;
 }

@@ -17,6 +17,7 @@ namespace torchtap::internal {
 class Loop {
  public:
   using Event = void (Callback::*)(Context&);
+  enum class Action { kBackward, kStep, kZeroGrad };
 
   Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, torch::optim::Optimizer* optimizer,
        int64_t first_step);
@@ -38,8 +39,8 @@ class Loop {
 
   // Runs `action` inside a level of the batch.
   void within(Level level, absl::FunctionRef<void()> action);
-  // Runs `action` between its two events, unless it is vetoed or the batch is cancelled.
-  bool attempt(Event before, absl::FunctionRef<void()> action, Event after);
+  // Runs `action` between its events, unless it is vetoed or the batch is cancelled.
+  bool attempt(Action kind, absl::FunctionRef<void()> action);
 
   // Asking counts as heeding: a cancellation that the loop never asks about is an error.
   bool is_cancelled(Cancel what);

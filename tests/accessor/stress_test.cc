@@ -167,6 +167,7 @@ class Stress {
 
 TEST(Stress, EachThreadSeesExactlyWhatShouldFire) {
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (unsigned seed = 0; seed < 3; ++seed) {
     threads.emplace_back([seed] {
       Stress stress(seed);

@@ -63,13 +63,14 @@ TEST(Summarize, DoesNotOverflow) {
 TEST(Summarize, MatchesFloat64OnRandomSizesScalesOffsetsAndOutliers) {
   std::mt19937 random(1);
   torch::manual_seed(1);
+  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
   const auto pick = [&](std::vector<double> choices) { return choices[random() % choices.size()]; };
   for (int i = 0; i < 400 && !HasFailure(); ++i) {
-    const int64_t size = 1 + (random() % static_cast<int>(pick({70, 9000, 40000})));
+    const int64_t size = 1 + below(static_cast<int64_t>(pick({70, 9000, 40000})));
     Tensor x = torch::randn({size}, torch::kDouble);
     x = (random() % 4 == 0 ? x.relu() : x) + pick({0, 0, 1, 3, 1e3, -1e6});
     if (random() % 3 == 0)
-      x[random() % 2 == 0 ? 0 : random() % size] = pick({1e8, NAN, INFINITY, -INFINITY});
+      x[random() % 2 == 0 ? 0 : below(size)] = pick({1e8, NAN, HUGE_VAL, -HUGE_VAL});
     x *= pick({1, 1, 1e-42, 1e-25, 1e-12, 1e18, 1e30});
     const auto type = std::array{torch::kFloat, torch::kFloat, torch::kDouble, torch::kHalf,
                                  torch::kBFloat16}[random() % 5];

@@ -27,7 +27,8 @@ std::vector<Tensor> tensors_in(Result result) {
 // The layers whose entry points libtorch_cpu exports, each with the mangled names of those.
 std::map<std::string, std::vector<std::string>> exported_layers() {
   link_map* library = nullptr;
-  dlinfo(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP, &library);
+  dlinfo(dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP,
+         static_cast<void*>(&library));
   std::map<int64_t, const char*> table;
   for (const ElfW(Dyn)* entry = library->l_ld; entry->d_tag != DT_NULL; ++entry) {
     table[entry->d_tag] = reinterpret_cast<const char*>(entry->d_un.d_ptr);  // NOLINT

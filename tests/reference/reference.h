@@ -37,9 +37,9 @@ inline ::testing::AssertionResult matches_pytorch(const std::string& name, const
          << " in " << name;
 }
 
-inline const Tensor& first_tensor(const Tensor& result) { return result; }
+inline Tensor first_tensor(const Tensor& result) { return result; }
 template <typename State>
-const Tensor& first_tensor(const std::tuple<Tensor, State>& result) {
+Tensor first_tensor(const std::tuple<Tensor, State>& result) {
   return std::get<0>(result);
 }
 

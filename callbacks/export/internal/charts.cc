@@ -45,7 +45,7 @@ std::string path_of(const std::vector<Point>& points, const Chart& chart, const 
     if (!std::exchange(drawing, true)) {
       absl::StrAppendFormat(&path, "M%d %dl0 0", x, y);
     } else if (x != from_x || y != from_y) {
-      absl::StrAppendFormat(&path, y < from_y ? " %d%d" : " %d %d", x - from_x, y - from_y);
+      absl::StrAppendFormat(&path, " %d%s%d", x - from_x, y < from_y ? "" : " ", y - from_y);
     }
   }
   return path;

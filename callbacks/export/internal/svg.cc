@@ -19,8 +19,8 @@ std::vector<double> round_numbers(const Range& range, double least_gap) {
   for (const double factor : {5, 2, 1}) gap = rough <= 1.4 * factor * unit ? factor * unit : gap;
   gap = std::max(gap, least_gap);
   std::vector<double> numbers;
-  for (double n = std::ceil(range.low / gap); n * gap <= range.high; ++n)
-    numbers.push_back((n * gap) + 0);
+  const double first = std::ceil(range.low / gap);
+  for (int i = 0; (first + i) * gap <= range.high; ++i) numbers.push_back((first + i) * gap);
   return numbers;
 }
 

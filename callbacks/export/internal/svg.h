@@ -29,7 +29,7 @@ struct Range {
                       : 0.5;
   }
 
-  double low = INFINITY, high = -INFINITY;
+  double low = HUGE_VAL, high = -HUGE_VAL;
 };
 
 // A label at a position from 0 to 1 along an axis.
