@@ -128,12 +128,12 @@ void Histogram::merge(const Histogram& other) {
 
 Histogram make_histogram(const at::Tensor& tensor) {
   if (tensor.defined() && !tensor.is_cpu()) {
-    return internal::read_histogram(
-        internal::histogram_on_device(tensor).cpu().const_data_ptr<double>());
+    return internal::read_histogram(internal::histogram_on_device(tensor).cpu().data_ptr<double>());
   }
   const internal::DenseValues dense(tensor);
   const at::Tensor values = as_floats(dense.values);
-  const auto* data = values.const_data_ptr<float>();
+  // clang and gcc mangle const_data_ptr<T> of LibTorch 2.10 differently.
+  const auto* data = static_cast<const float*>(values.const_data_ptr());
   Counters total{};
   std::mutex mutex;
   internal::for_each_chunk(values.numel(), [&](int64_t first_chunk, int64_t end_chunk) {

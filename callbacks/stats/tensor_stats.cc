@@ -129,8 +129,7 @@ void TensorStats::divide(double divisor) {
 
 TensorStats summarize(const at::Tensor& tensor) {
   if (tensor.defined() && !tensor.is_cpu()) {
-    return internal::read_stats(
-        internal::summarize_on_device(tensor).cpu().const_data_ptr<double>());
+    return internal::read_stats(internal::summarize_on_device(tensor).cpu().data_ptr<double>());
   }
   const internal::DenseValues dense(tensor);
   return complete(summarize_on_cpu(dense.values), dense.repeats, dense.zeros);

@@ -10,7 +10,7 @@ namespace torchtap {
 namespace {
 
 TensorStats on_device(const Tensor& t) {
-  return internal::read_stats(internal::summarize_on_device(t).const_data_ptr<double>());
+  return internal::read_stats(internal::summarize_on_device(t).data_ptr<double>());
 }
 
 void expect_near(const TensorStats& actual, const TensorStats& expected) {
@@ -91,7 +91,7 @@ TEST(Summarize, TakesEveryLayoutAndDtype) {
     expect_matches_float64(t);
     EXPECT_EQ(make_histogram(t).count(), t.numel());
     EXPECT_EQ(make_histogram(t),
-              internal::read_histogram(internal::histogram_on_device(t).const_data_ptr<double>()));
+              internal::read_histogram(internal::histogram_on_device(t).data_ptr<double>()));
   }
   EXPECT_ERROR(summarize(Tensor()), "undefined");
   EXPECT_ERROR(summarize(torch::complex(x, x)), "complex");

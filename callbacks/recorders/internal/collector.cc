@@ -66,7 +66,7 @@ void Collector::fetch(const std::vector<Pending>& pending) {
   results.reserve(pending.size());
   for (const Pending& each : pending) results.push_back(each.result);
   const at::Tensor all = at::cat(results).cpu();
-  const auto* data = all.const_data_ptr<double>();
+  const auto* data = all.data_ptr<double>();
   for (const auto& [kind, index, result] : pending) {
     if (kind == Pending::kStats) record_.summaries[index].stats = read_stats(data);
     if (kind == Pending::kHistogram) record_.summaries[index].histogram = read_histogram(data);
