@@ -48,7 +48,8 @@ std::string interposition_obstacle(const void* address) {
   if (winner.dli_fbase == locate(kHiddenSymbols).dli_fbase) return "";
   return std::string("the link order defeats interposition: calls go to ") + winner.dli_fname +
          ", which was loaded before torchtap. Link //hooks into the main program and nowhere "
-         "else, or depend on //hooks:core and use tt::Hooked<T>.";
+         "else, and let no version script hide its torch::nn symbols, or depend on //hooks:core "
+         "and use tt::Hooked<T>.";
 }
 
 }  // namespace torchtap::internal

@@ -21,22 +21,31 @@ cc_binary(
     deps = [TORCH],
 )
 
-cc_binary(
-    name = "train_shared_model",
+cc_library(
+    name = "main",
     srcs = [
         "model.h",
         "train.cc",
-        ":libshared_model.so",
     ],
-    deps = ["@torchtap//callbacks"],
+    deps = ["@torchtap//callbacks:core"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "train_shared_model",
+    srcs = [":libshared_model.so"],
+    deps = [
+        ":main",
+        "@torchtap//callbacks",
+    ],
 )
 
 cc_binary(
     name = "train_hidden",
-    srcs = ["train.cc"],
     additional_linker_inputs = ["hide_layers.lds"],
     linkopts = ["-Wl,--version-script=$(location hide_layers.lds)"],
     deps = [
+        ":main",
         ":model",
         "@torchtap//callbacks",
     ],
@@ -47,10 +56,9 @@ cc_binary(
     srcs = [
         "hooked_model.cc",
         "model.h",
-        "train.cc",
     ],
     deps = [
-        "@torchtap//callbacks:core",
+        ":main",
         "@torchtap//hooks:core",
     ],
 )
@@ -66,9 +74,9 @@ cc_binary(
 
 cc_binary(
     name = "plugin.so",
-    srcs = ["train.cc"],
     linkshared = True,
     deps = [
+        ":main",
         ":model",
         "@torchtap//callbacks",
     ],
@@ -86,7 +94,8 @@ cc_binary(
         deps = deps,
     )
     for name, deps in {
-        "open_plugin": [],
+        # Any library of the prefix will do: it brings the libstdc++ that the plugin needs.
+        "open_plugin": ["@torchtap//third_party:highway"],
         "open_plugin_after_libtorch": [TORCH],
     }.items()
 ]
