@@ -135,7 +135,8 @@ at::Tensor run_until(torch::nn::Module& root, std::string_view path, absl::Funct
   } catch (const Arrived& arrived) {
     return arrived.value();
   }
-  TORCH_CHECK(false, "run_until: the run ended without reaching '", path, "' on this thread.");
+  C10_THROW_ERROR(
+      Error, c10::str("run_until: the run ended without reaching '", path, "' on this thread."));
 }
 
 }  // namespace torchtap

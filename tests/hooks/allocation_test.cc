@@ -1,6 +1,7 @@
 // In a program of its own, because it replaces operator new.
 
 #include <cstdlib>
+#include <new>
 
 #include "torchtap/hooks/hooks.h"
 #include "torchtap/tests/support.h"
@@ -12,6 +13,9 @@ thread_local int allocations = 0;
 void* operator new(size_t size) {
   ++allocations;
   return std::malloc(size);
+}
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(size);
 }
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t /*size*/) noexcept { std::free(block); }
