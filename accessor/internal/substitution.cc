@@ -1,7 +1,5 @@
 #include "torchtap/accessor/internal/substitution.h"
 
-#include <utility>
-
 #include <ATen/SequenceNumber.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/GradMode.h>
@@ -38,7 +36,7 @@ class Arguments {
         substitute(element);
         copy.set(i, element);
       }
-      value = std::move(copy);
+      value = copy;
     }
   }
 
