@@ -117,7 +117,10 @@ def cells(name: str, row: Row) -> list[str]:
         spell(row.peer, row.unit),
         spell(row.floor, row.unit),
     ]
-    return [name, *figures, spell(row.peer_over_ours, "", True), ", ".join(notes)]
+    # The rounds that have a ratio are the slow ones, so their median alone would mislead.
+    noisy = len(row.peer_over_ours) < len(row.peer)
+    ratio = "within noise" if noisy else spell(row.peer_over_ours, "", True)
+    return [name, *figures, ratio, ", ".join(notes)]
 
 
 def print_table(rows: dict[str, Row]) -> None:
@@ -134,6 +137,9 @@ def main() -> None:
     parser.add_argument("--group", action="append", choices=GROUPS, help="by default, all")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
+        "--scale", type=float, default=1, help="measure each figure this many times as long"
+    )
+    parser.add_argument(
         "--quick", action="store_true", help="one brief round: a test, not a measurement"
     )
     parser.add_argument(
@@ -142,12 +148,14 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if not 0 < options.scale <= 1000:
+        parser.error("--scale must be above 0 and at most 1000")
     subprocess.run([ROOT / "tools/bazel", "build", "//benchmarks:all"], cwd=ROOT, check=True)
     rows: dict[str, Row] = defaultdict(Row)
     for turn in range(1 if options.quick else options.rounds):
         for group in options.group or GROUPS:
             print(f"round {turn + 1}: {group}", file=sys.stderr)
-            run_round(group, 0.001 if options.quick else 1, rows)
+            run_round(group, 0.001 if options.quick else options.scale, rows)
     print_table(rows)
     if options.json:
         json.dump({name: asdict(row) for name, row in rows.items()}, options.json, indent=1)
