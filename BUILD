@@ -3,6 +3,29 @@ package_group(
     packages = ["//..."],
 )
 
+# A layer may be used by itself and by those after it. docs/architecture.md draws them.
+LAYERS = [
+    "base",
+    "tree",
+    "records",
+    "hooks",
+    "accessor",
+    "modules",
+    "callbacks",
+]
+
+[
+    package_group(
+        name = layer + "_users",
+        packages = ["//%s/..." % user for user in LAYERS[index:] + [
+            "benchmarks",
+            "tests",
+            "tools",
+        ]],
+    )
+    for index, layer in enumerate(LAYERS)
+]
+
 filegroup(
     name = "manual",
     srcs = ["README.md"] + glob(["docs/*.md"]),

@@ -1,9 +1,6 @@
 load("//tools:rules.bzl", "torchtap_library")
 
-package(default_visibility = [
-    "//callbacks:__subpackages__",
-    "//modules:__pkg__",
-])
+package(default_visibility = ["//:accessor_users"])
 
 torchtap_library(
     name = "accessor",
@@ -11,13 +8,13 @@ torchtap_library(
     visibility = ["//visibility:public"],
     deps = [
         ":functional_call",
-        ":lookup",
         ":members",
         ":named_member_accessor",
-        ":submodule_swap",
+        ":submodule",
         ":swap_guard",
+        ":tensor_map",
         ":tensor_swap",
-        "//hooks",
+        "//hooks",  # With interposition.
     ],
 )
 
@@ -26,12 +23,15 @@ torchtap_library(
     srcs = ["named_member_accessor.cc"],
     hdrs = ["named_member_accessor.h"],
     deps = [
-        ":lookup",
-        ":submodule_swap",
+        ":submodule",
         ":swap_guard",
+        ":tensor_map",
         ":tensor_swap",
-        "//hooks:selection",
+        "//accessor/machinery:lookup",
+        "//accessor/machinery:submodule_swap",
         "//third_party:abseil",
+        "//tree:resolve",
+        "//tree:snapshot",
     ],
 )
 
@@ -46,44 +46,17 @@ torchtap_library(
         "internal/untied.h",
     ],
     deps = [
-        ":lookup",
-        ":members",
-        ":substitution",
-        "//hooks:hook_point",
-        "//hooks:hookable",
-        "//hooks:module_access",
-        "//hooks:path",
-        "//hooks:register",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "substitution",
-    srcs = ["internal/substitution.cc"],
-    hdrs = ["internal/substitution.h"],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "submodule_swap",
-    srcs = ["internal/submodule_swap.cc"],
-    hdrs = [
-        "internal/submodule_swap.h",
-        "submodule.h",
-    ],
-    deps = [
-        ":lookup",
-        ":swap_guard",
+        ":tensor_map",
+        "//accessor/machinery:handles",
+        "//accessor/machinery:lookup",
+        "//accessor/machinery:substitution",
+        "//base/libtorch:module_access",
         "//hooks:hook_point",
         "//hooks:register",
-        "//hooks:selection",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:hookable",
+        "//tree:path",
     ],
 )
 
@@ -100,11 +73,12 @@ torchtap_library(
         "swap_plan.h",
     ],
     deps = [
-        ":lookup",
-        ":members",
         ":swap_guard",
-        "//hooks:module_access",
-        "//hooks:table",
+        ":tensor_map",
+        "//accessor/machinery:handles",
+        "//accessor/machinery:lookup",
+        "//base/libtorch:module_access",
+        "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -118,43 +92,25 @@ torchtap_library(
 )
 
 torchtap_library(
-    name = "lookup",
-    srcs = [
-        "internal/lookup.cc",
-        "internal/named_tensors.cc",
-    ],
-    hdrs = [
-        "internal/lookup.h",
-        "internal/named_tensors.h",
-        "tensor_map.h",
-    ],
+    name = "members",
+    hdrs = ["members.h"],
     deps = [
-        ":members",
-        "//hooks:messages",
-        "//hooks:module_access",
-        "//hooks:path",
-        "//hooks:selection",
-        "//third_party:abseil",
+        "//accessor/machinery:handles",
         "//third_party:torch",
     ],
 )
 
 torchtap_library(
-    name = "members",
-    srcs = [
-        "internal/handles.cc",
-        "internal/stock_members.cc",
-    ],
-    hdrs = [
-        "internal/declarations.h",
-        "internal/handles.h",
-        "members.h",
-    ],
+    name = "submodule",
+    hdrs = ["submodule.h"],
     deps = [
-        "//hooks:dispatch",
-        "//hooks:module_access",
-        "//third_party:abseil",
+        "//hooks:hook_point",
         "//third_party:torch",
     ],
-    alwayslink = True,
+)
+
+torchtap_library(
+    name = "tensor_map",
+    hdrs = ["tensor_map.h"],
+    deps = ["//third_party:torch"],
 )

@@ -9,10 +9,10 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include "absl/strings/str_join.h"
-#include "torchtap/accessor/internal/named_tensors.h"
-#include "torchtap/accessor/internal/substitution.h"
 #include "torchtap/accessor/internal/untied.h"
-#include "torchtap/hooks/path.h"
+#include "torchtap/accessor/machinery/named_tensors.h"
+#include "torchtap/accessor/machinery/substitution.h"
+#include "torchtap/tree/path.h"
 
 namespace torchtap::internal {
 namespace {

@@ -17,7 +17,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "torchtap/accessor/tensor_map.h"
-#include "torchtap/hooks/internal/module_access.h"
+#include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/hooks/stock_fields.h"
 
 namespace torchtap {

@@ -16,7 +16,7 @@
 
 #include <torch/nn/module.h>
 
-#include "torchtap/accessor/internal/handles.h"
+#include "torchtap/accessor/machinery/handles.h"
 
 #define TORCHTAP_MEMBERS(...) \
   TORCHTAP_DECLARE(::torchtap::internal::Handles, torchtap_list_members, __VA_ARGS__)

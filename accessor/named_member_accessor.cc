@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "torchtap/accessor/internal/named_tensors.h"
 #include "torchtap/accessor/internal/rebinding.h"
-#include "torchtap/accessor/internal/submodule_swap.h"
 #include "torchtap/accessor/internal/value_swap.h"
-#include "torchtap/hooks/internal/snapshot.h"
-#include "torchtap/hooks/resolve.h"
+#include "torchtap/accessor/machinery/named_tensors.h"
+#include "torchtap/accessor/machinery/submodule_swap.h"
+#include "torchtap/tree/resolve.h"
+#include "torchtap/tree/snapshot.h"
 
 namespace torchtap {
 

@@ -9,7 +9,7 @@
 //
 // After any operation `forward`, the C++ member and `named_parameters()` agree, or the operation
 // has thrown and changed nothing; that holds for a batch as a whole. Paths are those of
-// "hooks/path.h". No other thread may run the model during a change: see functional_call for that.
+// "tree/path.h". No other thread may run the model during a change: see functional_call for that.
 
 #ifndef TORCHTAP_ACCESSOR_NAMED_MEMBER_ACCESSOR_H_
 #define TORCHTAP_ACCESSOR_NAMED_MEMBER_ACCESSOR_H_
@@ -20,7 +20,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "torchtap/accessor/internal/lookup.h"
+#include "torchtap/accessor/machinery/lookup.h"
 #include "torchtap/accessor/submodule.h"
 #include "torchtap/accessor/swap_guard.h"
 #include "torchtap/accessor/swap_plan.h"

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "torchtap/accessor/internal/lookup.h"
+#include "torchtap/accessor/machinery/lookup.h"
 #include "torchtap/accessor/swap_guard.h"
 #include "torchtap/accessor/tensor_map.h"
 

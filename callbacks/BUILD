@@ -1,11 +1,7 @@
+load("//tools:moved_headers.bzl", "moved_headers")
 load("//tools:rules.bzl", "torchtap_library")
 
-package(default_visibility = [
-    "//benchmarks:__pkg__",
-    "//callbacks:__subpackages__",
-    "//tests:__subpackages__",
-    "//tools:__pkg__",
-])
+package(default_visibility = ["//:callbacks_users"])
 
 torchtap_library(
     name = "callbacks",
@@ -22,20 +18,26 @@ torchtap_library(
     hdrs = ["callbacks.h"],
     visibility = ["//visibility:public"],
     deps = [
+        ":callback",
+        ":callback_list",
+        ":moved_headers",  # The released include paths.
         ":overhead",
-        ":progress_bar",
         ":trainer",
-        "//callbacks/export:html",
-        "//callbacks/export:record_file",
-        "//callbacks/export:tensorboard",
-        "//callbacks/recorders:health_check",
+        "//callbacks/diagnosis:health_check",
+        "//callbacks/diagnosis:nan_tracer",
         "//callbacks/recorders:hook_module",
         "//callbacks/recorders:layer_timer",
-        "//callbacks/recorders:nan_tracer",
         "//callbacks/recorders:parameter_recorder",
+        "//callbacks/stock:progress_bar",
         "//hooks:core",
+        "//records/formats:record_file",
+        "//records/formats:tensorboard",
+        "//records/page",
+        "//records/stats",
     ],
 )
+
+moved_headers(name = "moved_headers")
 
 torchtap_library(
     name = "overhead",
@@ -44,6 +46,7 @@ torchtap_library(
     deps = [
         ":callback_list",
         "//third_party:abseil",
+        "//third_party:torch",
     ],
 )
 
@@ -56,16 +59,6 @@ torchtap_library(
         ":torch_calls",
         "//third_party:abseil",
         "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "progress_bar",
-    srcs = ["progress_bar.cc"],
-    hdrs = ["progress_bar.h"],
-    deps = [
-        ":callback",
-        "//third_party:abseil",
     ],
 )
 
@@ -85,8 +78,8 @@ torchtap_library(
     deps = [
         ":callback",
         ":torch_calls",
-        "//hooks:messages",
-        "//hooks:module_access",
+        "//base:messages",
+        "//base/libtorch:module_access",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -94,13 +87,13 @@ torchtap_library(
 
 torchtap_library(
     name = "torch_calls",
-    srcs = ["internal/torch_calls.cc"],
-    hdrs = ["internal/torch_calls.h"],
+    srcs = ["torch_calls.cc"],
+    hdrs = ["torch_calls.h"],
     deps = [
         ":callback",
-        "//hooks:eval_scope",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:eval_scope",
     ],
 )
 
@@ -112,12 +105,7 @@ torchtap_library(
         "context.h",
     ],
     deps = [
-        ":phase",
+        "//records:phase",
         "//third_party:torch",
     ],
-)
-
-torchtap_library(
-    name = "phase",
-    hdrs = ["phase.h"],
 )

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/messages.h"
 #include "torchtap/callbacks/internal/loop.h"
-#include "torchtap/hooks/internal/messages.h"
-#include "torchtap/hooks/internal/module_access.h"
 
 namespace torchtap {
 

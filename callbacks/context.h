@@ -10,7 +10,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "torchtap/callbacks/phase.h"
+#include "torchtap/records/phase.h"
 
 namespace torch::nn {
 class Module;

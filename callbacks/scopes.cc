@@ -3,7 +3,7 @@
 #include <exception>
 
 #include "torchtap/callbacks/internal/loop.h"
-#include "torchtap/callbacks/internal/torch_calls.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap {
 

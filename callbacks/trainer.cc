@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "torchtap/callbacks/internal/torch_calls.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap {
 namespace {

@@ -1,12 +1,7 @@
+load("//tools:moved_headers.bzl", "moved_headers")
 load("//tools:rules.bzl", "torchtap_library")
 
-package(default_visibility = [
-    "//accessor:__subpackages__",
-    "//callbacks:__subpackages__",
-    "//modules:__subpackages__",
-    "//tests:__subpackages__",
-    "//tools:__pkg__",
-])
+package(default_visibility = ["//:hooks_users"])
 
 # Hooks, with stock layers intercepted by symbol interposition. Needs ELF and a shared LibTorch.
 torchtap_library(
@@ -14,7 +9,7 @@ torchtap_library(
     visibility = ["//visibility:public"],
     deps = [
         ":core",
-        ":interposition",
+        "//hooks/intercept:interposition",
     ],
 )
 
@@ -27,53 +22,37 @@ torchtap_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
+        ":call",
         ":hook_point",
         ":model_hook",
+        ":moved_headers",  # The released include paths.
         ":ready_made",
         ":register",
-        ":selection",
+        ":tensor_fields",
+        "//tree:path",
+        "//tree:resolve",
+        "//tree:selection",
     ],
 )
 
-torchtap_library(
-    name = "interposition",
-    srcs = [
-        "internal/interpose.cc",
-        "internal/norm_layers.cc",
-        "internal/stock_layers.cc",
-    ],
-    hdrs = ["internal/interpose.h"],
-    linkopts = ["-ldl"],
-    deps = [
-        ":dispatch",
-        ":hook_point",
-        ":hookable",
-        ":table",
-        "//third_party:torch",
-    ],
-    alwayslink = True,
-)
+moved_headers(name = "moved_headers")
 
 torchtap_library(
     name = "hook_point",
-    srcs = ["internal/sequential.cc"],
     hdrs = [
         "hook_point.h",
         "hooked.h",
-        "internal/boxed_types.h",
-        "internal/sequential.h",
         "stock_fields.h",
     ],
     deps = [
-        ":dispatch",
-        ":hookable",
-        ":module_access",
-        ":selection",
-        ":table",
-        "//third_party:abseil",
+        ":tensor_fields",
+        "//hooks/intercept:dispatch",
+        "//hooks/intercept:sequential",  # Registers itself.
+        "//hooks/intercept:table",
         "//third_party:torch",
+        "//tree:hookable",
+        "//tree:selection",
     ],
-    alwayslink = True,
 )
 
 torchtap_library(
@@ -87,10 +66,11 @@ torchtap_library(
         "ready_made.h",
     ],
     deps = [
-        ":messages",
         ":register",
+        "//base:messages",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:selection",
     ],
 )
 
@@ -99,9 +79,10 @@ torchtap_library(
     srcs = ["model_hook.cc"],
     hdrs = ["model_hook.h"],
     deps = [
-        ":messages",
+        ":call",
         ":register",
-        ":table",
+        "//base:messages",
+        "//hooks/intercept:table",
     ],
 )
 
@@ -116,165 +97,30 @@ torchtap_library(
         "register.h",
     ],
     deps = [
-        ":dispatch",
-        ":hookable",
-        ":selection",
-        ":table",
+        ":call",
+        "//hooks/intercept:table",
+        "//third_party:abseil",
+        "//third_party:torch",
+        "//tree:hookable",
+        "//tree:selection",
+    ],
+)
+
+torchtap_library(
+    name = "call",
+    srcs = ["call.cc"],
+    hdrs = ["call.h"],
+    deps = [
+        "//hooks/gradients:gradient_tap",
+        "//hooks/intercept:frame",
+        "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:torch",
     ],
 )
 
 torchtap_library(
-    name = "dispatch",
-    srcs = [
-        "call.cc",
-        "internal/backward.cc",
-        "internal/dispatch.cc",
-        "internal/frame.cc",
-    ],
-    hdrs = [
-        "call.h",
-        "internal/backward.h",
-        "internal/dispatch.h",
-        "internal/frame.h",
-        "tensor_fields.h",
-    ],
-    deps = [
-        ":gradient_tap",
-        ":module_access",
-        ":table",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "gradient_tap",
-    srcs = ["internal/gradient_tap.cc"],
-    hdrs = ["internal/gradient_tap.h"],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "table",
-    srcs = [
-        "internal/reclaim.cc",
-        "internal/table.cc",
-    ],
-    hdrs = [
-        "internal/hook.h",
-        "internal/reclaim.h",
-        "internal/table.h",
-    ],
-    deps = [
-        ":module_access",
-        "//third_party:abseil",
-    ],
-)
-
-torchtap_library(
-    name = "selection",
-    srcs = [
-        "internal/snapshot.cc",
-        "resolve.cc",
-        "selection.cc",
-    ],
-    hdrs = [
-        "internal/snapshot.h",
-        "resolve.h",
-        "selection.h",
-    ],
-    deps = [
-        ":hookable",
-        ":messages",
-        ":module_access",
-        ":path",
-        ":sheet",
-        "//third_party:abseil",
-        "//third_party:re2",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "sheet",
-    srcs = [
-        "internal/sheet_parser.cc",
-        "module_tree.cc",
-        "sheet.cc",
-    ],
-    hdrs = [
-        "module_tree.h",
-        "sheet.h",
-    ],
-    deps = [
-        ":hookable",
-        ":messages",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "path",
-    srcs = ["path.cc"],
-    hdrs = ["path.h"],
-    deps = [
-        ":messages",
-        "//third_party:abseil",
-    ],
-)
-
-torchtap_library(
-    name = "hookable",
-    srcs = ["internal/hookable.cc"],
-    hdrs = ["internal/hookable.h"],
-    deps = [
-        ":module_access",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "module_access",
-    srcs = ["internal/module_access.cc"],
-    hdrs = [
-        "internal/module_access.h",
-        "internal/private_member.h",
-    ],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "eval_scope",
-    hdrs = ["internal/eval_scope.h"],
-    deps = [
-        ":selection",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "messages",
-    srcs = [
-        "internal/messages.cc",
-        "internal/text_table.cc",
-    ],
-    hdrs = [
-        "internal/messages.h",
-        "internal/scanner.h",
-        "internal/text_table.h",
-    ],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
+    name = "tensor_fields",
+    hdrs = ["tensor_fields.h"],
+    deps = ["//third_party:torch"],
 )

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "torchtap/hooks/internal/messages.h"
+#include "torchtap/base/messages.h"
 
 namespace torchtap {
 namespace internal {

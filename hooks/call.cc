@@ -3,8 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/Type.h>
 
-#include "torchtap/hooks/internal/gradient_tap.h"
-#include "torchtap/hooks/internal/hook.h"
+#include "torchtap/hooks/gradients/gradient_tap.h"
+#include "torchtap/hooks/intercept/hook.h"
 
 namespace torchtap {
 

@@ -20,7 +20,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "torchtap/hooks/internal/frame.h"
+#include "torchtap/hooks/intercept/frame.h"
 
 namespace torchtap {
 namespace internal {

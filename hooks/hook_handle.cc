@@ -4,7 +4,7 @@
 
 #include <c10/util/Exception.h>
 
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/hooks/intercept/table.h"
 
 namespace torchtap {
 namespace {

@@ -12,7 +12,7 @@
 #include <memory>
 #include <vector>
 
-#include "torchtap/hooks/internal/hook.h"
+#include "torchtap/hooks/intercept/hook.h"
 
 namespace torchtap {
 

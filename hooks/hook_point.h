@@ -21,11 +21,11 @@
 
 #include <torch/nn/module.h>
 
-#include "torchtap/hooks/internal/boxed_types.h"
-#include "torchtap/hooks/internal/dispatch.h"
-#include "torchtap/hooks/internal/hookable.h"
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/hooks/intercept/boxed_types.h"
+#include "torchtap/hooks/intercept/dispatch.h"
+#include "torchtap/hooks/intercept/table.h"
 #include "torchtap/hooks/stock_fields.h"
+#include "torchtap/tree/hookable.h"
 
 #define TORCHTAP_HOOK_POINT(...)                                                                   \
   do {                                                                                             \

@@ -21,7 +21,7 @@
 #include <torch/nn/pimpl.h>
 
 #include "torchtap/hooks/hook_point.h"
-#include "torchtap/hooks/selection.h"
+#include "torchtap/tree/selection.h"
 
 namespace torchtap {
 

@@ -10,13 +10,13 @@
 #include "torchtap/hooks/hook_point.h"
 #include "torchtap/hooks/hooked.h"
 #include "torchtap/hooks/model_hook.h"
-#include "torchtap/hooks/path.h"
 #include "torchtap/hooks/ready_made.h"
 #include "torchtap/hooks/register.h"
-#include "torchtap/hooks/resolve.h"
-#include "torchtap/hooks/selection.h"
 #include "torchtap/hooks/state_manager.h"
 #include "torchtap/hooks/tensor_fields.h"
+#include "torchtap/tree/path.h"
+#include "torchtap/tree/resolve.h"
+#include "torchtap/tree/selection.h"
 // IWYU pragma: end_exports
 
 #endif  // TORCHTAP_HOOKS_HOOKS_H_

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "torchtap/hooks/internal/messages.h"
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/base/messages.h"
+#include "torchtap/hooks/intercept/table.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {

@@ -26,7 +26,7 @@
 #include "absl/functional/function_ref.h"
 #include "torchtap/hooks/activation_cache.h"
 #include "torchtap/hooks/hook_handle.h"
-#include "torchtap/hooks/selection.h"
+#include "torchtap/tree/selection.h"
 
 namespace torchtap {
 

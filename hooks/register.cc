@@ -1,7 +1,7 @@
 #include "torchtap/hooks/register.h"
 
-#include "torchtap/hooks/internal/hookable.h"
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/hooks/intercept/table.h"
+#include "torchtap/tree/hookable.h"
 
 namespace torchtap {
 namespace internal {

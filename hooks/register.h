@@ -31,7 +31,7 @@
 #include "absl/functional/function_ref.h"
 #include "torchtap/hooks/call.h"
 #include "torchtap/hooks/hook_handle.h"
-#include "torchtap/hooks/selection.h"
+#include "torchtap/tree/selection.h"
 
 namespace torchtap {
 

@@ -13,7 +13,7 @@ torchtap_library(
         ":esequential",
         ":summary",
         ":weight_norm",
-        "//hooks",
+        "//hooks",  # With interposition.
     ],
 )
 
@@ -26,7 +26,7 @@ torchtap_library(
     ],
     deps = [
         ":emodule",
-        "//accessor:submodule_swap",
+        "//accessor/machinery:submodule_swap",
         "//third_party:torch",
     ],
 )
@@ -50,9 +50,9 @@ torchtap_library(
     hdrs = ["checkpoint.h"],
     deps = [
         ":config",
-        "//hooks:selection",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:snapshot",
     ],
 )
 
@@ -64,12 +64,12 @@ torchtap_library(
     ],
     hdrs = ["config.h"],
     deps = [
-        "//accessor:members",
-        "//hooks:dispatch",
-        "//hooks:path",
-        "//hooks:selection",
+        "//accessor/machinery:handles",
+        "//hooks:tensor_fields",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:path",
+        "//tree:snapshot",
     ],
     alwayslink = True,
 )
@@ -79,10 +79,10 @@ torchtap_library(
     srcs = ["checksum.cc"],
     hdrs = ["checksum.h"],
     deps = [
-        "//accessor:lookup",
-        "//hooks:selection",
+        "//accessor/machinery:lookup",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:snapshot",
     ],
 )
 
@@ -91,7 +91,7 @@ torchtap_library(
     srcs = ["devices.cc"],
     hdrs = ["devices.h"],
     deps = [
-        "//accessor:lookup",
+        "//accessor/machinery:lookup",
         "//third_party:torch",
     ],
 )
@@ -101,14 +101,14 @@ torchtap_library(
     srcs = ["summary.cc"],
     hdrs = ["summary.h"],
     deps = [
-        "//accessor:lookup",
-        "//hooks:eval_scope",
+        "//accessor/machinery:lookup",
+        "//base:text_table",
+        "//base/libtorch:module_access",
         "//hooks:hook_point",
-        "//hooks:messages",
-        "//hooks:module_access",
         "//hooks:register",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:eval_scope",
     ],
 )
 
@@ -123,15 +123,15 @@ torchtap_library(
         "weight_norm.h",
     ],
     deps = [
-        "//accessor:lookup",
-        "//accessor:members",
-        "//accessor:substitution",
-        "//hooks:hookable",
-        "//hooks:module_access",
+        "//accessor/machinery:handles",
+        "//accessor/machinery:lookup",
+        "//accessor/machinery:substitution",
+        "//base/libtorch:module_access",
         "//hooks:register",
-        "//hooks:selection",
-        "//hooks:table",
+        "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:hookable",
+        "//tree:selection",
     ],
 )

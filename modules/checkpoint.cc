@@ -10,7 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "torchtap/hooks/internal/snapshot.h"
+#include "torchtap/tree/snapshot.h"
 
 namespace torchtap {
 namespace {

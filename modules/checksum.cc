@@ -9,8 +9,8 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "torchtap/accessor/internal/named_tensors.h"
-#include "torchtap/hooks/internal/snapshot.h"
+#include "torchtap/accessor/machinery/named_tensors.h"
+#include "torchtap/tree/snapshot.h"
 
 namespace torchtap {
 namespace {

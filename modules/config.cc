@@ -9,8 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "torchtap/hooks/internal/snapshot.h"
-#include "torchtap/hooks/path.h"
+#include "torchtap/tree/path.h"
+#include "torchtap/tree/snapshot.h"
 
 namespace torchtap {
 namespace {

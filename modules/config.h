@@ -28,7 +28,7 @@
 
 #include <torch/nn/module.h>
 
-#include "torchtap/accessor/internal/declarations.h"
+#include "torchtap/accessor/machinery/declarations.h"
 #include "torchtap/hooks/tensor_fields.h"
 
 #define TORCHTAP_CONFIG(...) TORCHTAP_DECLARE(::torchtap::Config, torchtap_list_config, __VA_ARGS__)

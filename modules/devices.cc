@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "torchtap/accessor/internal/named_tensors.h"
+#include "torchtap/accessor/machinery/named_tensors.h"
 
 namespace torchtap {
 namespace {

@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-#include "torchtap/accessor/internal/submodule_swap.h"
+#include "torchtap/accessor/machinery/submodule_swap.h"
 #include "torchtap/modules/emodule.h"
 #include "torchtap/modules/internal/feed.h"
 

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "torchtap/accessor/internal/named_tensors.h"
-#include "torchtap/hooks/internal/eval_scope.h"
-#include "torchtap/hooks/internal/text_table.h"
+#include "torchtap/accessor/machinery/named_tensors.h"
+#include "torchtap/base/text_table.h"
 #include "torchtap/hooks/register.h"
+#include "torchtap/tree/eval_scope.h"
 
 namespace torchtap {
 

@@ -16,7 +16,7 @@
 #include <torch/arg.h>
 
 #include "absl/functional/function_ref.h"
-#include "torchtap/hooks/internal/module_access.h"
+#include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/hooks/stock_fields.h"
 
 namespace torchtap {

@@ -8,7 +8,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/nn/modules/conv.h>
 
-#include "torchtap/hooks/selection.h"
+#include "torchtap/tree/selection.h"
 
 namespace torchtap {
 namespace {

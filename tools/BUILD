@@ -8,10 +8,10 @@ cc_binary(
     deps = [
         ":command_line",
         ":report_formats",
-        "//callbacks/export:html",
-        "//hooks:messages",
-        "//hooks:sheet",
+        "//base:text_table",
+        "//records/page",
         "//third_party:abseil",
+        "//tree:sheet",
     ],
 )
 
@@ -21,11 +21,11 @@ torchtap_library(
     hdrs = ["report_formats.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//callbacks/export:record_file",
-        "//callbacks/export:values",
-        "//hooks:sheet",
+        "//records:step_record",
+        "//records/formats:record_file",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:sheet",
     ],
 )
 
@@ -35,7 +35,7 @@ torchtap_library(
     visibility = ["//:project"],
     deps = [
         "//third_party:abseil",
-        "//third_party:abseil_flags",
+        "//third_party:abseil_flags",  # Parsing and usage.
         "//third_party:torch",
     ],
 )

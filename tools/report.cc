@@ -9,11 +9,11 @@
 #include "absl/flags/flag.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "torchtap/callbacks/export/html.h"
-#include "torchtap/hooks/internal/text_table.h"
-#include "torchtap/hooks/sheet.h"
+#include "torchtap/base/text_table.h"
+#include "torchtap/records/page/html.h"
 #include "torchtap/tools/command_line.h"
 #include "torchtap/tools/report_formats.h"
+#include "torchtap/tree/sheet.h"
 
 ABSL_FLAG(std::string, format, "table", "table, html or csv");
 ABSL_FLAG(std::string, out, "", "The file to write. By default, standard output.");

@@ -15,8 +15,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "torchtap/callbacks/export/internal/values.h"
-#include "torchtap/hooks/sheet.h"
+#include "torchtap/records/values.h"
+#include "torchtap/tree/sheet.h"
 
 namespace torchtap {
 namespace {

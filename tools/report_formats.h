@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "torchtap/callbacks/export/record_reader.h"
+#include "torchtap/records/formats/record_reader.h"
 
 namespace torchtap {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
-#include "torchtap/accessor/internal/handles.h"
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/accessor/machinery/handles.h"
+#include "torchtap/hooks/intercept/table.h"
 
 namespace torchtap::internal {
 

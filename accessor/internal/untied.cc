@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "torchtap/accessor/internal/handles.h"
-#include "torchtap/hooks/internal/hookable.h"
+#include "torchtap/accessor/machinery/handles.h"
 #include "torchtap/hooks/register.h"
+#include "torchtap/tree/hookable.h"
 
 namespace torchtap::internal {
 namespace {

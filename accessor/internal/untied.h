@@ -6,8 +6,8 @@
 
 #include <vector>
 
-#include "torchtap/accessor/internal/lookup.h"
-#include "torchtap/accessor/internal/substitution.h"
+#include "torchtap/accessor/machinery/lookup.h"
+#include "torchtap/accessor/machinery/substitution.h"
 #include "torchtap/hooks/hook_handle.h"
 
 namespace torchtap::internal {

@@ -6,7 +6,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "absl/container/flat_hash_map.h"
-#include "torchtap/accessor/internal/lookup.h"
+#include "torchtap/accessor/machinery/lookup.h"
 
 namespace torchtap::internal {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "torchtap/accessor/swap_guard.h"
 #include "torchtap/accessor/tensor_map.h"
-#include "torchtap/hooks/internal/module_access.h"
+#include "torchtap/base/libtorch/module_access.h"
 
 namespace torchtap::internal {
 

@@ -7,8 +7,8 @@ torchtap_library(
     hdrs = ["ranks.h"],
     visibility = ["//visibility:public"],
     deps = [
-        "//callbacks/export:codec",
-        "//callbacks/recorders:records",
+        "//records:step_record",
+        "//records/formats:codec",
         "//third_party:abseil",
         "//third_party:torch",
     ],

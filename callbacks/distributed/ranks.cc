@@ -10,7 +10,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "absl/strings/str_split.h"
-#include "torchtap/callbacks/export/internal/codec.h"
+#include "torchtap/records/formats/codec.h"
 
 namespace torchtap {
 namespace {

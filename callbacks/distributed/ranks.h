@@ -17,7 +17,7 @@
 #include <c10/core/Device.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "torchtap/callbacks/recorders/step_record.h"
+#include "torchtap/records/step_record.h"
 
 namespace c10d {
 class Backend;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "torchtap/callbacks/internal/torch_calls.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {

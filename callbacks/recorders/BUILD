@@ -1,11 +1,6 @@
 load("//tools:rules.bzl", "torchtap_library")
 
-package(default_visibility = [
-    "//benchmarks:__pkg__",
-    "//callbacks:__subpackages__",
-    "//tests:__subpackages__",
-    "//tools:__pkg__",
-])
+package(default_visibility = ["//:callbacks_users"])
 
 torchtap_library(
     name = "hook_module",
@@ -13,7 +8,10 @@ torchtap_library(
     hdrs = ["hook_module.h"],
     deps = [
         ":recorder",
-        "//hooks:messages",
+        "//base:messages",
+        "//base:text_table",
+        "//callbacks/run_record:collector",
+        "//hooks:register",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -25,28 +23,8 @@ torchtap_library(
     hdrs = ["parameter_recorder.h"],
     deps = [
         ":recorder",
-        "//hooks:gradient_tap",
-    ],
-)
-
-torchtap_library(
-    name = "nan_tracer",
-    srcs = ["nan_tracer.cc"],
-    hdrs = ["nan_tracer.h"],
-    deps = [
-        ":recorder",
-        "//third_party:abseil",
-    ],
-)
-
-torchtap_library(
-    name = "health_check",
-    srcs = ["health_check.cc"],
-    hdrs = ["health_check.h"],
-    deps = [
-        ":recorder",
-        "//third_party:abseil",
-        "//third_party:torch",
+        "//callbacks/run_record:collector",
+        "//hooks/gradients:gradient_tap",
     ],
 )
 
@@ -57,53 +35,31 @@ torchtap_library(
     deps = [
         ":recorder",
         "//callbacks:torch_calls",
+        "//callbacks/run_record:collector",
+        "//hooks:register",
     ],
 )
 
 torchtap_library(
     name = "recorder",
-    srcs = [
-        "internal/collector.cc",
-        "recorder.cc",
-    ],
+    srcs = ["recorder.cc"],
     hdrs = [
-        "internal/collector.h",
-        "internal/parameters.h",
-        "internal/sampler.h",
+        "parameters.h",
         "recorder.h",
         "recorder_options.h",
+        "sampler.h",
     ],
     deps = [
-        ":records",
+        "//base:messages",
+        "//base/libtorch:module_access",
         "//callbacks:callback",
-        "//callbacks/stats",
-        "//hooks:messages",
-        "//hooks:module_access",
+        "//callbacks/run_record:collector",
         "//hooks:register",
-        "//hooks:selection",
+        "//records:phase",
+        "//records:series",
         "//third_party:abseil",
         "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "records",
-    srcs = [
-        "internal/store.cc",
-        "records.cc",
-        "table.cc",
-    ],
-    hdrs = [
-        "internal/store.h",
-        "records.h",
-        "step_record.h",
-    ],
-    deps = [
-        "//callbacks:phase",
-        "//callbacks/stats",
-        "//hooks:messages",
-        "//hooks:sheet",
-        "//third_party:abseil",
-        "//third_party:torch",
+        "//tree:resolve",
+        "//tree:selection",
     ],
 )

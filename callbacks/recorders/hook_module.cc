@@ -6,9 +6,9 @@
 #include <c10/core/GradMode.h>
 
 #include "absl/strings/str_join.h"
-#include "torchtap/callbacks/recorders/internal/collector.h"
-#include "torchtap/hooks/internal/messages.h"
-#include "torchtap/hooks/internal/text_table.h"
+#include "torchtap/base/messages.h"
+#include "torchtap/base/text_table.h"
+#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {

@@ -1,7 +1,7 @@
 #include "torchtap/callbacks/recorders/layer_timer.h"
 
-#include "torchtap/callbacks/internal/torch_calls.h"
-#include "torchtap/callbacks/recorders/internal/collector.h"
+#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/callbacks/torch_calls.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {

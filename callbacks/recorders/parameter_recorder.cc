@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "torchtap/callbacks/recorders/internal/collector.h"
-#include "torchtap/callbacks/recorders/internal/parameters.h"
-#include "torchtap/hooks/internal/gradient_tap.h"
+#include "torchtap/callbacks/recorders/parameters.h"
+#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/hooks/gradients/gradient_tap.h"
 
 namespace torchtap {
 

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "torchtap/callbacks/recorders/internal/collector.h"
-#include "torchtap/callbacks/recorders/internal/sampler.h"
-#include "torchtap/callbacks/recorders/internal/store.h"
-#include "torchtap/hooks/internal/messages.h"
-#include "torchtap/hooks/resolve.h"
+#include "torchtap/base/messages.h"
+#include "torchtap/callbacks/recorders/sampler.h"
+#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/records/store.h"
+#include "torchtap/tree/resolve.h"
 
 namespace torchtap {
 

@@ -12,8 +12,8 @@
 #include "torchtap/callbacks/callback.h"
 #include "torchtap/callbacks/context.h"
 #include "torchtap/callbacks/recorders/recorder_options.h"
-#include "torchtap/callbacks/recorders/records.h"
 #include "torchtap/hooks/hook_handle.h"
+#include "torchtap/records/records.h"
 
 namespace torchtap {
 namespace internal {

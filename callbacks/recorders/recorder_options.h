@@ -17,8 +17,8 @@
 
 #include <torch/arg.h>
 
-#include "torchtap/callbacks/phase.h"
-#include "torchtap/hooks/selection.h"
+#include "torchtap/records/phase.h"
+#include "torchtap/tree/selection.h"
 
 namespace torchtap {
 

@@ -7,12 +7,12 @@
 #include <c10/core/GradMode.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "torchtap/accessor/internal/handles.h"
-#include "torchtap/accessor/internal/lookup.h"
-#include "torchtap/accessor/internal/substitution.h"
-#include "torchtap/hooks/internal/hookable.h"
-#include "torchtap/hooks/internal/table.h"
+#include "torchtap/accessor/machinery/handles.h"
+#include "torchtap/accessor/machinery/lookup.h"
+#include "torchtap/accessor/machinery/substitution.h"
+#include "torchtap/hooks/intercept/table.h"
 #include "torchtap/hooks/register.h"
+#include "torchtap/tree/hookable.h"
 
 namespace torchtap::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "torchtap/hooks/internal/module_access.h"
+#include "torchtap/base/libtorch/module_access.h"
 
 namespace torchtap::internal {
 

@@ -3,7 +3,7 @@ load("//tools:rules.bzl", "torchtap_test")
 
 torchtap_test(
     name = "stats_test",
-    deps = ["//callbacks/stats"],
+    deps = ["//records/stats"],
 )
 
 torchtap_test(

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "torchtap/callbacks/callbacks.h"
-#include "torchtap/callbacks/recorders/internal/store.h"
+#include "torchtap/records/store.h"
 #include "torchtap/tests/fuzz/records.h"
 #include "torchtap/tests/support.h"
 #include "torchtap/tools/report_formats.h"

@@ -5,11 +5,11 @@
 #include <torch/optim/sgd.h>
 
 #include "torchtap/callbacks/callbacks.h"
-#include "torchtap/callbacks/recorders/internal/collector.h"
-#include "torchtap/callbacks/recorders/internal/sampler.h"
-#include "torchtap/callbacks/recorders/internal/store.h"
+#include "torchtap/callbacks/recorders/sampler.h"
+#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/examples/fashion_mnist.h"
 #include "torchtap/examples/small_resnet.h"
+#include "torchtap/records/store.h"
 #include "torchtap/tests/support.h"
 
 namespace torchtap {

@@ -3,7 +3,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "torchtap/callbacks/stats/internal/on_device.h"
+#include "torchtap/records/stats/on_device.h"
 #include "torchtap/tests/support.h"
 
 namespace torchtap {

@@ -11,8 +11,9 @@ torchtap_library(
     hdrs = ["parsers.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//hooks:path",
-        "//hooks:sheet",
+        "//third_party:torch",
+        "//tree:path",
+        "//tree:sheet",
     ],
 )
 
@@ -28,8 +29,11 @@ torchtap_library(
     hdrs = ["records.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//callbacks/export:html",
-        "//callbacks/export:record_file",
+        "//records/formats:codec",
+        "//records/formats:frame_file",
+        "//records/formats:record_file",
+        "//records/page",
+        "//third_party:torch",
     ],
 )
 

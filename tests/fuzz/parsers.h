@@ -10,8 +10,8 @@
 
 #include <c10/util/Exception.h>
 
-#include "torchtap/hooks/path.h"
-#include "torchtap/hooks/sheet.h"
+#include "torchtap/tree/path.h"
+#include "torchtap/tree/sheet.h"
 
 namespace torchtap {
 

@@ -10,10 +10,10 @@
 
 #include <c10/util/Exception.h>
 
-#include "torchtap/callbacks/export/html.h"
-#include "torchtap/callbacks/export/internal/codec.h"
-#include "torchtap/callbacks/export/internal/framing.h"
-#include "torchtap/callbacks/export/record_reader.h"
+#include "torchtap/records/formats/codec.h"
+#include "torchtap/records/formats/internal/framing.h"
+#include "torchtap/records/formats/record_reader.h"
+#include "torchtap/records/page/html.h"
 
 namespace torchtap {
 

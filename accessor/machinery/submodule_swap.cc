@@ -1,0 +1,226 @@
+#include "torchtap/accessor/machinery/submodule_swap.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include <c10/util/Type.h>
+#include <torch/nn/modules/container/moduledict.h>
+#include <torch/nn/modules/container/modulelist.h>
+#include <torch/nn/modules/container/sequential.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "torchtap/hooks/intercept/sequential.h"
+#include "torchtap/hooks/register.h"
+#include "torchtap/tree/snapshot.h"
+
+namespace torchtap::internal {
+namespace {
+
+// Lives beside the parent. It holds the replacement only weakly.
+struct Redirection {
+  std::shared_ptr<Module> anchor;
+  std::vector<Overload> overloads;
+  HookHandle hooks;
+};
+using Redirections = std::map<std::string, Redirection>;
+
+// The anchors whose replacement is running on this thread, and so may call them.
+thread_local std::vector<const Module*> running;
+
+void run_replacement_of(const Module* anchor, absl::FunctionRef<void()> run) {
+  running.push_back(anchor);
+  const absl::Cleanup done = [] { running.pop_back(); };
+  run();
+}
+
+bool contains(Module& outer, const Module& inner) {
+  bool found = false;
+  for_each_module(outer, [&](const Module& module) { found |= &module == &inner; });
+  return found;
+}
+
+bool starts_with(const Signature& whole, const Signature& start) {
+  return start.size() <= whole.size() && std::equal(start.begin(), start.end(), whole.begin(),
+                                                    [](auto* a, auto* b) { return *a == *b; });
+}
+
+bool accepts(const Overload& overload, Frame& frame) {
+  if (overload.signature.size() != frame.num_args() + 1) return false;
+  for (size_t i = 0; i < frame.num_args(); ++i) {
+    if (*frame.arg(i, Access::kRead).type->info != *overload.signature[i + 1]) return false;
+  }
+  return true;
+}
+
+std::string spell(const Signature& signature) {
+  const auto add = [](std::string* out, const std::type_info* type) {
+    *out += c10::demangle(type->name());
+  };
+  return absl::StrCat(c10::demangle(signature[0]->name()), "(",
+                      absl::StrJoin(signature.begin() + 1, signature.end(), ", ", add), ")");
+}
+
+HookHandle pass_calls_on(Module& parent, Module& anchor, const std::shared_ptr<Module>& replacement,
+                         const std::vector<Overload>& overloads) {
+  const std::weak_ptr<Module> owner = owner_of(parent);
+  const auto pass_on = [weak = std::weak_ptr(replacement), owner, owned = !owner.expired(),
+                        overloads](Call& call) {
+    const std::shared_ptr<Module> target = weak.lock();
+    if (!target || (owned && owner.expired()) || std::ranges::count(running, &call.module()) > 0) {
+      return call.proceed();
+    }
+    const auto found =
+        std::ranges::find_if(overloads, [&](auto& each) { return accepts(each, call.frame()); });
+    TORCH_CHECK(found != overloads.end(), "The replacement ", class_name(type_of(*target)),
+                " cannot take the arguments that were passed to ",
+                class_name(type_of(call.module())), ".");
+    run_replacement_of(&call.module(), [&] { found->call(*target, call.frame()); });
+  };
+  // The hooks of an anchor that is replaced outright go on firing, around the replacement. Those
+  // of a wrapped one fire when the wrapper calls it.
+  if (!contains(*replacement, anchor))
+    return attach(&anchor, make_hook<HookKind::kInnermost>(pass_on, {}));
+  const auto enter = [&anchor](Call& call) {
+    run_replacement_of(&anchor, [&] { call.proceed(); });
+  };
+  return attach(replacement.get(), make_hook<HookKind::kOutermost>(enter, {})) +
+         attach(&anchor, make_hook<HookKind::kOutermost>(pass_on, {}));
+}
+
+// Callers cast the children of these containers, so only a module of the same type may go in.
+void update_container(Module& parent, const std::string& name,
+                      const std::shared_ptr<Module>& child) {
+  if (auto* list = dynamic_cast<torch::nn::ModuleListImpl*>(&parent)) {
+    const size_t index = index_of(children_of(parent), children_of(parent)[name]);
+    if (index < list->size()) list->begin()[static_cast<ptrdiff_t>(index)] = child;
+  } else if (auto* dict = dynamic_cast<torch::nn::ModuleDictImpl*>(&parent)) {
+    for (auto& item : *dict) {
+      if (item.key() == name) item.value() = child;
+    }
+  }
+}
+
+}  // namespace
+
+SubmoduleSwap::SubmoduleSwap(Module& root, Place place, Submodule replacement)
+    : place_(std::move(place)), parent_(share(*place_.module)), held_(std::move(replacement)) {
+  const std::string reason = obstacle(root);
+  TORCH_CHECK(reason.empty(), "Cannot replace ", place_.describe(), " with ",
+              class_name(type_of(*held_)), ": ", reason);
+}
+
+torch::nn::AnyModule* SubmoduleSwap::find_slot() const {
+  const std::shared_ptr<Module>& child = children_of(*parent_)[place_.name];
+  const size_t index = index_of(children_of(*parent_), child);
+  torch::nn::AnyModule* slot = nullptr;
+  if (auto* sequential = dynamic_cast<torch::nn::SequentialImpl*>(parent_.get())) {
+    if (index < sequential->size()) slot = &sequential->begin()[static_cast<ptrdiff_t>(index)];
+  } else if (auto* chain = dynamic_cast<HasSlots*>(parent_.get())) {
+    slot = &chain->slot(index);
+  }
+  return slot != nullptr && slot->ptr() == child ? slot : nullptr;
+}
+
+std::string SubmoduleSwap::obstacle(Module& root) const {
+  Module& old = *children_of(*parent_)[place_.name];
+  if (held_.ptr().get() == &old) return "";
+  if (contains(*held_, *parent_)) return "the replacement holds its own parent.";
+  const bool in_slot = find_slot() != nullptr;
+  Module* anchor = nullptr;
+  if (!in_slot) {
+    const Redirections& redirections = companion<Redirections>(*parent_);
+    const auto found = redirections.find(place_.name);
+    anchor = found == redirections.end() ? &old : found->second.anchor.get();
+  }
+  constexpr unsigned kUsersHooks = ~(bit(HookKind::kOutermost) | bit(HookKind::kInnermost));
+  if (anchor != &old && has_hooks(&old, kUsersHooks) && !contains(*held_, old)) {
+    return "the module has hooks, which would stop firing. Remove them, and attach them to the "
+           "replacement after the swap.";
+  }
+  if (!in_slot) return held_.ptr().get() == anchor ? "" : redirect_obstacle(root, *anchor);
+  if (held_.slot_.is_empty()) {
+    return "a Sequential holds only modules whose forward is neither a template nor overloaded. "
+           "Pass the replacement by its own type, or wrap it in such a module.";
+  }
+  return is_hookable(old) && !held_.overloads_.empty() ? signature_obstacle(old, false) : "";
+}
+
+std::string SubmoduleSwap::redirect_obstacle(Module& root, Module& anchor) const {
+  if (const std::string reason = why_not_hookable(anchor); !reason.empty()) {
+    return "its parent goes on calling the old module, and those calls cannot be redirected: " +
+           reason;
+  }
+  if (contains(*held_, anchor) && !is_hookable(*held_)) {
+    return "a replacement that wraps the original must be hookable, so that its calls of the "
+           "original can be told from the parent's: " +
+           why_not_hookable(*held_);
+  }
+  const Snapshot model(root);
+  std::vector<bool> is_inside(model.modules.size());  // The child that is replaced, and below it.
+  for (size_t node = 1; node < model.modules.size(); ++node) {
+    const size_t parent = model.tree.nodes[node].parent;
+    const bool is_child =
+        model.modules[parent] == parent_ && model.tree.nodes[node].name == place_.name;
+    if (is_child && model.is_never_called(node)) {
+      return "its parent uses its weights and never calls it. Swap its tensors instead.";
+    }
+    is_inside[node] = is_child || is_inside[parent];
+    if (!is_inside[node] && model.modules[node].get() == &anchor) {
+      return absl::StrCat("the module is shared with '", model.tree.path(node),
+                          "', and would be replaced there too. Give each parent its own module.");
+    }
+  }
+  return signature_obstacle(anchor, true);
+}
+
+// A slot may pass fewer arguments than `forward` has, but a redirected call passes them all.
+std::string SubmoduleSwap::signature_obstacle(const Module& called, bool whole) const {
+  if (held_.overloads_.empty())
+    return "it has no forward that can be called. Pass it by its own type.";
+  const Signature wanted = signature_of(called);
+  const auto fits = [&](const Overload& overload) {
+    return starts_with(wanted, overload.signature) &&
+           (!whole || wanted.size() == overload.signature.size());
+  };
+  if (wanted.empty() || std::ranges::any_of(held_.overloads_, fits)) return "";
+  return absl::StrCat("its forward is ", spell(held_.overloads_.back().signature),
+                      ", but the parent calls ", spell(wanted), ".");
+}
+
+// Returns the overloads of the module that calls went to before.
+std::vector<Overload> SubmoduleSwap::redirect(const std::shared_ptr<Module>& old) {
+  Redirections& redirections = companion<Redirections>(*parent_);
+  Redirection& redirection =
+      redirections.try_emplace(place_.name, Redirection{old, {}, {}}).first->second;
+  const std::shared_ptr<Module> anchor = redirection.anchor;
+  std::vector<Overload> before = std::exchange(redirection.overloads, held_.overloads_);
+  if (held_.ptr() == anchor) {
+    redirections.erase(place_.name);
+  } else {
+    redirection.hooks = pass_calls_on(*parent_, *anchor, held_.ptr(), held_.overloads_);
+  }
+  update_container(*parent_, place_.name,
+                   type_of(*held_) == type_of(*anchor) ? held_.ptr() : anchor);
+  return before;
+}
+
+void SubmoduleSwap::exchange() {
+  std::shared_ptr<Module>* child = children_of(*parent_).find(place_.name);
+  if (child == nullptr || *child == held_.ptr()) return;
+  torch::nn::AnyModule* slot = find_slot();
+  Submodule old(*child);
+  if (slot == nullptr) {
+    old.overloads_ = redirect(*child);
+  } else {
+    old.slot_ = *slot;
+    *slot = held_.slot_;
+    relink_sequential(*parent_);
+  }
+  *child = held_.ptr();
+  held_ = std::move(old);
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,30 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = ["//:base_users"])
+
+torchtap_library(
+    name = "messages",
+    srcs = ["messages.cc"],
+    hdrs = [
+        "messages.h",
+        "scanner.h",
+    ],
+    deps = [
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "reclaim",
+    srcs = ["reclaim.cc"],
+    hdrs = ["reclaim.h"],
+    deps = ["//third_party:abseil"],
+)
+
+torchtap_library(
+    name = "text_table",
+    srcs = ["text_table.cc"],
+    hdrs = ["text_table.h"],
+    deps = ["//third_party:abseil"],
+)

@@ -1,0 +1,19 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = ["//:base_users"])
+
+torchtap_library(
+    name = "module_access",
+    srcs = ["module_access.cc"],
+    hdrs = ["module_access.h"],
+    deps = [
+        ":private_member",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "private_member",
+    hdrs = ["private_member.h"],
+)

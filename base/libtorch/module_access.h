@@ -1,0 +1,51 @@
+// Reaches inside torch::nn::Module. The private members are opened here and nowhere else, and
+// callers are spared LibTorch's heavy module header.
+
+#ifndef TORCHTAP_BASE_LIBTORCH_MODULE_ACCESS_H_
+#define TORCHTAP_BASE_LIBTORCH_MODULE_ACCESS_H_
+
+#include <memory>
+#include <string>
+#include <typeinfo>
+
+#include <ATen/core/Tensor.h>
+#include <torch/ordered_dict.h>
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace torchtap::internal {
+
+using Module = torch::nn::Module;
+using TensorDict = torch::OrderedDict<std::string, at::Tensor>;
+using ChildDict = torch::OrderedDict<std::string, std::shared_ptr<Module>>;
+
+// The module's own registries. A const module gives mutable ones, as a const tensor does data.
+TensorDict& parameters_of(const Module& module);
+TensorDict& buffers_of(const Module& module);
+ChildDict& children_of(const Module& module);
+
+// Empty for a module that no shared_ptr owns, such as one on the stack.
+std::weak_ptr<Module> owner_of(const Module& module);
+
+const std::type_info& type_of(const Module& module);
+bool is_training(const Module& module);
+
+// An address does not identify a module, since a new one may be built where a dead one was. So a
+// module is marked: a short string inside it is moved to the heap, where its text is unchanged.
+// Every constructor, the copy constructor too, starts with the string in place, so only the marked
+// object has that address as its mark. Unlike a weak_ptr this holds on the stack and inside a
+// constructor. Marking twice changes nothing.
+const void* mark(Module& module);
+const void* mark_of(const Module& module);
+
+// The class name as selectors spell it: no namespace, template arguments or `Impl`.
+const std::string& class_name(const std::type_info& type);
+
+// "Linear at 'fc'", or "Linear" for an empty path.
+std::string describe(const std::type_info& type, const std::string& path);
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_BASE_LIBTORCH_MODULE_ACCESS_H_

@@ -1,0 +1,28 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = ["//:callbacks_users"])
+
+torchtap_library(
+    name = "health_check",
+    srcs = ["health_check.cc"],
+    hdrs = ["health_check.h"],
+    deps = [
+        "//callbacks/recorders:recorder",
+        "//callbacks/run_record:collector",
+        "//hooks:register",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "nan_tracer",
+    srcs = ["nan_tracer.cc"],
+    hdrs = ["nan_tracer.h"],
+    deps = [
+        "//callbacks/recorders:recorder",
+        "//callbacks/run_record:collector",
+        "//hooks:register",
+        "//third_party:abseil",
+    ],
+)

@@ -1,0 +1,55 @@
+// Names the first module, direction and step where a NaN or an infinity appears.
+//
+//   auto& tracer = callbacks.add<tt::NanTracer>(tt::OnNonFinite::kSkipStep);
+//   ...
+//   if (const tt::Finding* first = tracer.first()) std::cerr << first->message << "\n";
+//
+// It checks outputs, gradients on both sides of each module, and parameters' gradients, on every
+// batch by default. Leave out of the selection any module whose output is meant to hold -inf.
+
+#ifndef TORCHTAP_CALLBACKS_DIAGNOSIS_NAN_TRACER_H_
+#define TORCHTAP_CALLBACKS_DIAGNOSIS_NAN_TRACER_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "torchtap/callbacks/recorders/recorder.h"
+
+namespace torchtap {
+
+enum class OnNonFinite : uint8_t {
+  kReport,
+  // Cancels the batch before the optimizer's step, which the loop must take through
+  // `batch.step()`. Buffers that the forward pass has updated, as in BatchNorm, are not restored.
+  kSkipStep,
+  kStopRun,
+};
+
+class NanTracer : public Recorder {
+ public:
+  // One finding is kept for each bad step, up to this many.
+  static constexpr size_t kMaxFindings = 100;
+
+  explicit NanTracer(OnNonFinite action = OnNonFinite::kReport, RecorderOptions options = {});
+
+  // Null while all values have been finite.
+  const Finding* first() const { return findings().empty() ? nullptr : findings().data(); }
+  int64_t bad_steps() const { return findings().empty() ? 0 : bad_steps_; }
+
+  void before_backward(Context& /*context*/) override { steered_ = true; }
+  void before_step(Context& context) override;
+
+ private:
+  HookHandle attach(const Selection& chosen) override;
+  void begin_sample() override { steered_ = false; }
+  void end_sample() override;
+  void conclude(Context& context, Reducer::Share& share) override;
+
+  OnNonFinite action_;
+  int64_t bad_steps_ = 0;
+  bool steered_ = false;  // The loop goes through the scope's functions.
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_CALLBACKS_DIAGNOSIS_NAN_TRACER_H_

@@ -1,0 +1,76 @@
+// Decides which batches of one run are sampled.
+
+#ifndef TORCHTAP_CALLBACKS_RECORDERS_SAMPLER_H_
+#define TORCHTAP_CALLBACKS_RECORDERS_SAMPLER_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "torchtap/callbacks/recorders/recorder_options.h"
+
+namespace torchtap::internal {
+
+class Sampler {
+ public:
+  explicit Sampler(const RecorderOptions& options)
+      : options_(options),
+        every_(options.every().value_or(options.when() || options.logarithmic() ? 1 : 3)),
+        interval_(every_) {}
+
+  // `batch` is the position in a validation pass. Batches that are never offered, because the
+  // recorder is suspended, do not shift a fixed schedule.
+  bool wants(int64_t step, Phase phase, int64_t batch) {
+    if (step < options_.from_step() || step >= options_.until_step()) return false;
+    if (phase == Phase::kTrain && !first_step_) first_step_ = step;
+    if (phase == Phase::kValidation) {
+      if (!options_.validation()) return false;
+      if (batch < last_validation_batch_ || batch == 0) next_validation_ = 0;
+      last_validation_batch_ = batch;
+    }
+    const bool training = phase == Phase::kTrain;
+    const int64_t position = training ? step - first_step_.value_or(step) : batch;
+    int64_t& next = training ? next_ : next_validation_;
+    if (position % every_ != 0 || position < next) return false;
+    if (options_.when() && !options_.when()(step, phase)) return false;
+    const double grown =
+        std::ceil(static_cast<double>(position) * options_.logarithmic().value_or(1));
+    next = std::max(position + (training ? 1 : interval_),
+                    static_cast<int64_t>(std::min(grown, 1e18)));
+    if (training) last_sample_ = position;
+    return true;
+  }
+
+  // The interval that keeps within the budget, given a sampled batch that took `total` seconds, of
+  // which `cost` went to recording. Both are smoothed, so that one slow batch does not decide.
+  int64_t affordable_interval(double cost, double total) {
+    const double weight = 1.0 / static_cast<double>(std::min<int64_t>(++reports_, 4));
+    cost_ = std::lerp(cost_, cost, weight);
+    work_ = std::lerp(work_, std::max(total - cost, 1e-9), weight);
+    const double interval = std::ceil(cost_ / work_ / options_.overhead_budget().value_or(1));
+    return static_cast<int64_t>(std::clamp(interval, 1.0, kLongestInterval));
+  }
+
+  // After a sampled training batch.
+  void set_interval(int64_t interval) {
+    interval_ = std::max(interval, every_);
+    next_ = std::max(next_, last_sample_ + interval_);
+  }
+
+ private:
+  static constexpr double kLongestInterval = 1e6;
+
+  const RecorderOptions& options_;
+  int64_t every_;
+  int64_t interval_;
+  std::optional<int64_t> first_step_;
+  int64_t next_ = 0, last_sample_ = 0;
+  int64_t next_validation_ = 0, last_validation_batch_ = 0;
+  int64_t reports_ = 0;
+  double cost_ = 0, work_ = 0;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_CALLBACKS_RECORDERS_SAMPLER_H_

@@ -1,0 +1,138 @@
+// One call of a `forward`, with the types of its arguments and result erased.
+
+#ifndef TORCHTAP_HOOKS_INTERCEPT_FRAME_H_
+#define TORCHTAP_HOOKS_INTERCEPT_FRAME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+#include "absl/functional/function_ref.h"
+#include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/hooks/tensor_fields.h"
+
+namespace torchtap::internal {
+
+class BackwardRecord;
+
+// A null `object` stands for a value that is absent, or that cannot be written.
+struct Value {
+  const ValueType* type = nullptr;
+  void* object = nullptr;
+};
+
+enum class Access { kRead, kWrite };
+
+class Frame {
+ public:
+  explicit Frame(Module& module) : module(module) {}
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+
+  virtual size_t num_args() const = 0;
+  // Writing never changes an object that the caller passed as const: it gets a copy first.
+  virtual Value arg(size_t index, Access access) = 0;
+
+  // Runs `forward` on the current arguments, and keeps the result.
+  virtual void invoke() = 0;
+  virtual Value result() = 0;
+  // Moves `value` into the result, or makes a default result if `value.object` is null. Returns
+  // false if the result cannot be made that way.
+  virtual bool set_result(Value value) = 0;
+
+  TensorRefs inputs();
+  TensorRefs outputs();
+  // The tensor that `inputs()[index]` reads, for writing. Null if its argument cannot be copied.
+  at::Tensor* writable_input(size_t index);
+
+  Module& module;
+  // Autograd nodes made during this call have at least this sequence number.
+  uint64_t first_node = 0;
+  std::shared_ptr<BackwardRecord> backward;
+
+ protected:
+  ~Frame() = default;
+};
+
+// Refers to an argument, and copies a const one on the first write.
+template <typename T>
+class Argument {
+ public:
+  using Plain = std::remove_const_t<T>;
+
+  explicit Argument(T& value) : value_(&value) {}
+  T& get() { return *value_; }
+
+  Value erased(Access access) {
+    if constexpr (kCopies) {
+      if (access == Access::kWrite && !copy_) value_ = &copy_.emplace(*value_);
+    } else if constexpr (std::is_const_v<T>) {
+      if (access == Access::kWrite) return {&kValueType<Plain>, nullptr};
+    }
+    return {&kValueType<Plain>, const_cast<Plain*>(value_)};
+  }
+
+ private:
+  static constexpr bool kCopies =
+      std::is_const_v<T> && std::is_copy_constructible_v<Plain> && !std::is_polymorphic_v<Plain>;
+
+  T* value_;
+  std::optional<std::conditional_t<kCopies, Plain, std::monostate>> copy_;
+};
+
+template <typename Result, typename... Args>
+class TypedFrame final : public Frame {
+ public:
+  TypedFrame(Module& module, absl::FunctionRef<Result(Args&...)> forward, Args&... args)
+      : Frame(module), forward_(forward), args_(args...) {}
+
+  size_t num_args() const override { return sizeof...(Args); }
+
+  Value arg([[maybe_unused]] size_t index, [[maybe_unused]] Access access) override {
+    Value found;
+    std::apply([&](auto&... args) { ((index-- == 0 ? found = args.erased(access) : found), ...); },
+               args_);
+    return found;
+  }
+
+  void invoke() override {
+    const auto run = [this](auto&... args) { return forward_(args.get()...); };
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(run, args_);
+      result_.emplace();
+    } else {
+      result_.emplace(std::apply(run, args_));
+    }
+  }
+
+  Value result() override { return {&kValueType<Stored>, result_ ? &*result_ : nullptr}; }
+
+  bool set_result(Value value) override {
+    if (value.object != nullptr) {
+      if (*value.type->info != typeid(Stored)) return false;
+      result_.emplace(std::move(*static_cast<Stored*>(value.object)));
+    } else if constexpr (std::is_default_constructible_v<Stored>) {
+      result_.emplace();
+    }
+    return result_.has_value();
+  }
+
+  // Precondition: there is a result.
+  Result take_result() { return static_cast<Result>(std::move(*result_)); }
+
+ private:
+  using Stored = std::conditional_t<std::is_void_v<Result>, std::monostate, Result>;
+
+  absl::FunctionRef<Result(Args&...)> forward_;
+  std::tuple<Argument<Args>...> args_;
+  std::optional<Stored> result_;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_HOOKS_INTERCEPT_FRAME_H_

@@ -1,0 +1,182 @@
+#include "torchtap/hooks/intercept/table.h"
+
+#include <algorithm>
+#include <mutex>
+#include <typeindex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
+#include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/reclaim.h"
+
+namespace torchtap::internal {
+
+// What readers see. A change publishes a new bucket and retires the old one.
+struct Bucket {
+  struct Entry {
+    const Module* module;
+    const void* mark;
+    std::shared_ptr<const HookList> hooks;
+  };
+  std::vector<Entry> entries;
+};
+
+constinit std::array<std::atomic<const Bucket*>, size_t{1} << kBucketBits> buckets = {};
+constinit std::atomic<const HookList*> global_hooks = nullptr;
+
+namespace {
+
+// What writers keep for one module. Global hooks are kept under the null module.
+struct Resident {
+  const void* mark = nullptr;
+  std::weak_ptr<Module> owner;
+  bool owned = false;
+  std::shared_ptr<const HookList> hooks;
+  std::vector<std::pair<std::type_index, std::shared_ptr<void>>> companions;
+};
+
+void publish(const Module* module, Resident& resident, HookList list) {
+  list.kinds = 0;
+  for (size_t kind = 0; kind < kNumHookKinds; ++kind) {
+    if (!list.by_kind[kind].empty()) list.kinds |= 1U << kind;
+  }
+  auto old_hooks = std::exchange(
+      resident.hooks, list.kinds == 0 ? nullptr : std::make_shared<HookList>(std::move(list)));
+  if (module == nullptr) {
+    global_hooks.store(resident.hooks.get());
+    retire(std::move(old_hooks));
+    return;
+  }
+  const Bucket* old = bucket_of(module).load();
+  auto bucket = old == nullptr ? std::make_unique<Bucket>() : std::make_unique<Bucket>(*old);
+  std::erase_if(bucket->entries, [&](const auto& entry) { return entry.module == module; });
+  if (resident.hooks) bucket->entries.push_back({module, resident.mark, resident.hooks});
+  bucket_of(module).store(bucket->entries.empty() ? nullptr : bucket.release());
+  old_hooks.reset();  // Now the old bucket alone holds them.
+  retire(std::shared_ptr<const Bucket>(old));
+}
+
+void insert_in_order(Hooks& hooks, const std::shared_ptr<Hook>& hook) {
+  const auto follows = [&](const auto& other) {
+    return hook->prepend || (!hook->name.empty() && other->name > hook->name);
+  };
+  hooks.insert(std::ranges::find_if(hooks, follows), hook);
+}
+
+class Residents {
+ public:
+  void insert(const std::shared_ptr<Hook>& hook) {
+    Resident& resident = admit(hook->module);
+    HookList list = resident.hooks ? *resident.hooks : HookList();
+    insert_in_order(list[hook->kind], hook);
+    publish(hook->module, resident, std::move(list));
+  }
+
+  void erase(const std::shared_ptr<Hook>& hook) {
+    hook->blocked.fetch_or(Hook::kRemoved);
+    const auto found = map_.find(hook->module);
+    if (found == map_.end() || !found->second.hooks) return;
+    Resident& resident = found->second;
+    HookList list = *resident.hooks;
+    std::erase(list[hook->kind], hook);
+    publish(hook->module, resident, std::move(list));
+    if (!resident.hooks && resident.companions.empty()) map_.erase(found);
+  }
+
+  // The resident for a live module, or null if it has none.
+  Resident* find(const Module& module) {
+    const auto found = map_.find(&module);
+    return found != map_.end() && found->second.mark == mark_of(module) ? &found->second : nullptr;
+  }
+
+  Resident& admit(Module* module) {
+    if (module == nullptr) return map_[nullptr];
+    if (Resident* resident = find(*module)) return *resident;
+    if (map_.size() >= next_sweep_) sweep();
+    Resident& resident = map_[module];
+    evict(module, resident);  // Whatever is here belonged to a module that died.
+    resident.mark = mark(*module);
+    resident.owner = owner_of(*module);
+    resident.owned = !resident.owner.expired();
+    return resident;
+  }
+
+ private:
+  static void evict(const Module* module, Resident& resident) {
+    if (resident.hooks) publish(module, resident, {});
+    for (auto& [type, object] : resident.companions) retire(std::move(object));
+    resident.companions.clear();
+  }
+
+  // Nothing tells us when a module dies, so look for the dead each time the table has doubled.
+  void sweep() {
+    for (auto it = map_.begin(); it != map_.end();) {
+      const bool dead = it->second.owned && it->second.owner.expired();
+      if (dead) evict(it->first, it->second);
+      it = dead ? map_.erase(it) : std::next(it);
+    }
+    next_sweep_ = (2 * map_.size()) + 16;
+  }
+
+  std::unordered_map<const Module*, Resident> map_;
+  size_t next_sweep_ = 0;
+};
+
+void with_residents(absl::FunctionRef<void(Residents&)> action) {
+  static absl::NoDestructor<Residents> residents;
+  static std::mutex mutex;
+  const absl::Cleanup after_unlock = reclaim;
+  const std::scoped_lock lock(mutex);
+  action(*residents);
+}
+
+}  // namespace
+
+const HookList* find_hooks(const Module* module) {
+  const Bucket* bucket = bucket_of(module).load();
+  if (bucket == nullptr) return nullptr;
+  for (const Bucket::Entry& entry : bucket->entries) {
+    if (entry.module == module) return entry.mark == mark_of(*module) ? entry.hooks.get() : nullptr;
+  }
+  return nullptr;
+}
+
+bool has_hooks(const Module* module, unsigned kinds) {
+  if (!maybe_hooked(module)) return false;
+  const ReadScope scope;
+  const HookList* hooks = find_hooks(module);
+  return hooks != nullptr && (hooks->kinds & kinds) != 0;
+}
+
+void insert_hooks(const Hooks& hooks) {
+  with_residents([&](Residents& residents) {
+    for (const auto& hook : hooks) residents.insert(hook);
+  });
+}
+
+void erase_hooks(const Hooks& hooks) {
+  with_residents([&](Residents& residents) {
+    for (const auto& hook : hooks) residents.erase(hook);
+  });
+}
+
+std::shared_ptr<void> find_companion(Module& module, const std::type_info& type,
+                                     absl::FunctionRef<std::shared_ptr<void>()> make) {
+  std::shared_ptr<void> object;
+  with_residents([&](Residents& residents) {
+    if (const Resident* resident = residents.find(module)) {
+      for (const auto& [its_type, companion] : resident->companions) {
+        if (its_type == type) object = companion;
+      }
+    }
+    if (object) return;
+    object = make();
+    if (object) residents.admit(&module).companions.emplace_back(type, object);
+  });
+  return object;
+}
+
+}  // namespace torchtap::internal

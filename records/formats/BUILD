@@ -1,0 +1,66 @@
+load("//tools:rules.bzl", "torchtap_library", "torchtap_proto")
+
+package(default_visibility = ["//:records_users"])
+
+torchtap_library(
+    name = "record_file",
+    srcs = [
+        "record_reader.cc",
+        "record_writer.cc",
+    ],
+    hdrs = [
+        "record_reader.h",
+        "record_writer.h",
+    ],
+    deps = [
+        ":codec",
+        ":frame_file",
+        "//records:series",
+        "//records:step_record",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "tensorboard",
+    srcs = ["tensorboard_writer.cc"],
+    hdrs = ["tensorboard_writer.h"],
+    deps = [
+        ":event_proto",
+        ":frame_file",
+        "//records:step_record",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "codec",
+    srcs = ["codec.cc"],
+    hdrs = ["codec.h"],
+    deps = [
+        ":record_proto",
+        "//records:step_record",
+    ],
+)
+
+torchtap_library(
+    name = "frame_file",
+    srcs = [
+        "internal/frame_file.cc",
+        "internal/framing.cc",
+    ],
+    hdrs = [
+        "internal/frame_file.h",
+        "internal/framing.h",
+        "writer_options.h",
+    ],
+    deps = [
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_proto(name = "record")
+
+torchtap_proto(name = "event")

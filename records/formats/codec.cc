@@ -1,0 +1,170 @@
+#include "torchtap/records/formats/codec.h"
+
+#include <utility>
+#include <vector>
+
+#include "torchtap/records/formats/record.pb.h"
+
+namespace torchtap::internal {
+namespace {
+
+// Far above anything real, and low enough that sums cannot overflow.
+constexpr int64_t kMaxCount = int64_t{1} << 52;
+
+bool is_count(int64_t n) { return n >= 0 && n <= kMaxCount; }
+Direction direction(bool backward) { return backward ? Direction::kBackward : Direction::kForward; }
+
+void write(const Source& source, proto::Source& out) {
+  out.set_node(source.node);
+  out.set_backward(source.direction == Direction::kBackward);
+  out.set_output(source.output);
+  out.set_call(source.call);
+  if (!source.name.empty()) out.set_name(source.name);
+}
+
+Source read(const proto::Source& in) {
+  return {in.node(), direction(in.backward()), in.output(), in.call(), std::string(in.name())};
+}
+
+void write(const Summary& summary, proto::Summary& out) {
+  write(summary.source, *out.mutable_source());
+  const TensorStats& stats = summary.stats;
+  out.set_count(stats.count);
+  out.set_mean(stats.mean);
+  out.set_std(stats.std);
+  out.set_min(stats.min);
+  out.set_max(stats.max);
+  out.set_l2(stats.l2);
+  out.set_zeros(stats.zeros);
+  out.set_nans(stats.nans);
+  out.set_infs(stats.infs);
+  if (!summary.histogram) return;
+  proto::Histogram& histogram = *out.mutable_histogram();
+  histogram.set_half_overflows(summary.histogram->half_overflows);
+  for (const auto& [index, count] : summary.histogram->bins) {
+    histogram.add_indices(index);
+    histogram.add_counts(count);
+  }
+}
+
+bool read(const proto::Summary& in, Summary& out) {
+  out.source = read(in.source());
+  out.stats = {in.count(), in.mean(),  in.std(),  in.min(), in.max(),
+               in.l2(),    in.zeros(), in.nans(), in.infs()};
+  if (!is_count(in.count()) || !is_count(in.nans()) || !is_count(in.infs())) return false;
+  if (!in.has_histogram()) return true;
+  const proto::Histogram& bins = in.histogram();
+  if (bins.indices_size() != bins.counts_size()) return false;
+  Histogram& histogram = out.histogram.emplace();
+  histogram.half_overflows = bins.half_overflows();
+  int32_t previous = -Histogram::kMaxIndex - 1;
+  for (int i = 0; i < bins.indices_size(); ++i) {
+    const int32_t index = bins.indices(i);
+    if (index <= previous || index > Histogram::kMaxIndex || !is_count(bins.counts(i)))
+      return false;
+    histogram.bins.push_back({index, bins.counts(i)});
+    previous = index;
+  }
+  return true;
+}
+
+bool read(const proto::Step& in, size_t num_nodes, StepRecord& out) {
+  out = {in.step(), in.validation() ? Phase::kValidation : Phase::kTrain, in.fields()};
+  out.summaries.reserve(in.summaries_size());
+  for (const proto::Summary& summary : in.summaries()) {
+    if (summary.source().node() >= num_nodes || !read(summary, out.summaries.emplace_back()))
+      return false;
+  }
+  for (const proto::Scalar& scalar : in.scalars()) {
+    if (scalar.source().node() >= num_nodes) return false;
+    out.scalars.push_back({read(scalar.source()), scalar.value()});
+  }
+  for (const proto::Finding& f : in.findings()) {
+    out.findings.push_back({std::string(f.kind()), std::string(f.path()), direction(f.backward()),
+                            f.step(), std::string(f.message()),
+                            f.has_rank() ? std::optional(f.rank()) : std::nullopt});
+  }
+  return is_count(in.step());
+}
+
+bool read(const proto::Header& in, ModuleTree& out) {
+  std::vector<size_t> depths;
+  for (const proto::Node& node : in.nodes()) {
+    const size_t index = depths.size();
+    if (node.first() > index || node.parent() >= std::max<size_t>(index, 1)) return false;
+    depths.push_back(index == 0 ? 0 : depths[node.parent()] + 1);
+    if (depths.back() > ModuleTree::kMaxDepth || index >= ModuleTree::kMaxNodes) return false;
+    out.nodes.push_back(
+        {std::string(node.name()), std::string(node.type()), node.parent(), node.first()});
+  }
+  return !depths.empty();
+}
+
+}  // namespace
+
+std::string encode(const ModuleTree& tree) {
+  proto::Frame frame;
+  proto::Header& header = *frame.mutable_header();
+  header.set_major_version(kMajorVersion);
+  header.set_minor_version(kMinorVersion);
+  for (const ModuleTree::Node& node : tree.nodes) {
+    proto::Node& out = *header.add_nodes();
+    out.set_name(node.name);
+    out.set_type(node.type);
+    out.set_parent(node.parent);
+    out.set_first(node.first);
+  }
+  return frame.SerializeAsString();
+}
+
+std::string encode(const StepRecord& record) {
+  google::protobuf::Arena arena;
+  auto& frame = *google::protobuf::Arena::Create<proto::Frame>(&arena);
+  proto::Step& step = *frame.mutable_step();
+  step.set_step(record.step);
+  step.set_validation(record.phase == Phase::kValidation);
+  step.set_fields(record.fields);
+  for (const Summary& summary : record.summaries) write(summary, *step.add_summaries());
+  for (const Scalar& scalar : record.scalars) {
+    proto::Scalar& out = *step.add_scalars();
+    write(scalar.source, *out.mutable_source());
+    out.set_value(scalar.value);
+  }
+  for (const Finding& finding : record.findings) {
+    proto::Finding& out = *step.add_findings();
+    out.set_kind(finding.kind);
+    out.set_path(finding.path);
+    out.set_backward(finding.direction == Direction::kBackward);
+    out.set_step(finding.step);
+    out.set_message(finding.message);
+    if (finding.rank) out.set_rank(*finding.rank);
+  }
+  return frame.SerializeAsString();
+}
+
+std::string encode(RunEnd end) {
+  proto::Frame frame;
+  frame.mutable_run_end()->set_next_step(end.next_step);
+  return frame.SerializeAsString();
+}
+
+std::variant<Malformed, Unknown, Header, StepRecord, RunEnd> decode(std::string_view payload,
+                                                                    size_t num_nodes) {
+  google::protobuf::Arena arena;
+  auto& frame = *google::protobuf::Arena::Create<proto::Frame>(&arena);
+  if (!frame.ParseFromString(payload)) return Malformed();
+  if (frame.has_header()) {
+    Header header = {frame.header().major_version(), {}};
+    if (header.major_version > kMajorVersion) return header;
+    if (header.major_version > 0 && read(frame.header(), header.tree)) return header;
+  } else if (frame.has_step()) {
+    if (StepRecord record; read(frame.step(), num_nodes, record)) return record;
+  } else if (frame.has_run_end()) {
+    if (is_count(frame.run_end().next_step())) return RunEnd{frame.run_end().next_step()};
+  } else {
+    return Unknown();
+  }
+  return Malformed();
+}
+
+}  // namespace torchtap::internal

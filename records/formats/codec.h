@@ -1,0 +1,39 @@
+// Between torchtap's structs and the messages of record.proto.
+
+#ifndef TORCHTAP_RECORDS_FORMATS_CODEC_H_
+#define TORCHTAP_RECORDS_FORMATS_CODEC_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "torchtap/records/step_record.h"
+
+namespace torchtap::internal {
+
+inline constexpr uint32_t kMajorVersion = 1;
+inline constexpr uint32_t kMinorVersion = 0;
+
+struct Header {
+  uint32_t major_version;
+  ModuleTree tree;  // Empty if the version is newer than ours.
+};
+struct RunEnd {
+  int64_t next_step;
+};
+struct Unknown {};
+struct Malformed {};
+
+std::string encode(const ModuleTree& tree);
+std::string encode(const StepRecord& record);
+std::string encode(RunEnd end);
+
+// Trusts nothing in the payload. A step may refer to nodes below `num_nodes`.
+std::variant<Malformed, Unknown, Header, StepRecord, RunEnd> decode(std::string_view payload,
+                                                                    size_t num_nodes);
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_RECORDS_FORMATS_CODEC_H_

@@ -1,0 +1,119 @@
+#include "torchtap/records/formats/internal/frame_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include <c10/util/Exception.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "torchtap/records/formats/internal/framing.h"
+
+namespace torchtap::internal {
+
+FrameFile::FrameFile(std::filesystem::path path, const WriterOptions& options)
+    : path_(std::move(path)), options_(options) {
+  TORCH_CHECK(options.max_queued() > 0 && options.flush_interval().count() > 0,
+              "max_queued and flush_interval must be positive.");
+  std::error_code error;
+  if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path(), error);
+  if (error) fail("create the folder of", error.value());
+  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail("open", errno);
+  absl::Cleanup on_error = [this] { close(descriptor_); };
+  TORCH_CHECK(flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+              "Another writer has ", path_, " open. Share one writer, or choose another file.");
+  size_ = std::filesystem::file_size(path_, error);
+  if (error) fail("append to", error.value());
+  thread_ = std::thread([this] { work(); });
+  std::move(on_error).Cancel();
+}
+
+FrameFile::~FrameFile() {
+  {
+    const std::scoped_lock lock(mutex_);
+    urgent_ = stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+  close(descriptor_);
+}
+
+void FrameFile::fail(const std::string& action, int error) const {
+  TORCH_CHECK(false, "Cannot ", action, " ", path_, ": ", std::generic_category().message(error),
+              ". What was written before is intact. Free some space, or choose another place.");
+}
+
+void FrameFile::truncate(uint64_t size) {
+  if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail("shorten", errno);
+  size_ = size;
+}
+
+void FrameFile::append(std::function<std::string()> payload) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return error_ || queue_.size() < options_.max_queued(); });
+  if (error_) std::rethrow_exception(error_);
+  queue_.push_back(std::move(payload));
+  ++appended_;
+  // Waking the thread for each record would cost the training loop a system call.
+  if (!urgent_ && 2 * queue_.size() >= options_.max_queued()) {
+    urgent_ = true;
+    changed_.notify_all();
+  }
+}
+
+void FrameFile::flush() {
+  std::unique_lock lock(mutex_);
+  urgent_ = true;
+  changed_.notify_all();
+  changed_.wait(lock, [this] { return error_ || written_ == appended_; });
+  if (error_) std::rethrow_exception(error_);
+}
+
+void FrameFile::write(const std::vector<std::function<std::string()>>& payloads) {
+  std::string frame;
+  for (const auto& payload : payloads) {
+    frame.clear();
+    append_frame(payload(), frame);
+    for (std::string_view rest = frame; !rest.empty();) {
+      const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
+      if (count >= 0) {
+        rest.remove_prefix(count);
+      } else if (const int error = errno; error != EINTR) {
+        truncate(size_);
+        fail("write to", error);
+      }
+    }
+    size_ += frame.size();
+  }
+  if (!payloads.empty() && fdatasync(descriptor_) != 0) fail("sync", errno);
+}
+
+void FrameFile::work() {
+  std::unique_lock lock(mutex_);
+  while (!error_ && !(stopping_ && queue_.empty())) {
+    changed_.wait_for(lock, options_.flush_interval(), [this] { return urgent_; });
+    urgent_ = stopping_;
+    auto payloads = std::exchange(queue_, {});
+    const size_t count = payloads.size();
+    changed_.notify_all();
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      write(payloads);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    payloads.clear();
+    lock.lock();
+    error_ = error;
+    written_ += count;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,61 @@
+// Appends frames to a file, from a thread of its own.
+
+#ifndef TORCHTAP_RECORDS_FORMATS_INTERNAL_FRAME_FILE_H_
+#define TORCHTAP_RECORDS_FORMATS_INTERNAL_FRAME_FILE_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "torchtap/records/formats/writer_options.h"
+
+namespace torchtap::internal {
+
+// After a failure, the file ends at its last whole frame, nothing more is written, and `append`
+// and `flush` throw.
+class FrameFile {
+ public:
+  // Creates the file and its folder if need be, and locks the file against other writers.
+  FrameFile(std::filesystem::path path, const WriterOptions& options);
+  // Writes what is queued. Call `flush` first to hear of a failure.
+  ~FrameFile();
+  FrameFile(const FrameFile&) = delete;
+  FrameFile& operator=(const FrameFile&) = delete;
+
+  // Both only before the first `append`.
+  uint64_t size() const { return size_; }
+  void truncate(uint64_t size);
+
+  // `payload` is called on the writing thread.
+  void append(std::function<std::string()> payload);
+  // Returns when everything appended so far is on disk.
+  void flush();
+
+ private:
+  void work();
+  void write(const std::vector<std::function<std::string()>>& payloads);
+  [[noreturn]] void fail(const std::string& action, int error) const;
+
+  const std::filesystem::path path_;
+  const WriterOptions options_;
+  int descriptor_ = -1;
+  uint64_t size_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::function<std::string()>> queue_;
+  uint64_t appended_ = 0, written_ = 0;
+  bool urgent_ = false, stopping_ = false;
+  std::exception_ptr error_;
+  std::thread thread_;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_RECORDS_FORMATS_INTERNAL_FRAME_FILE_H_

@@ -1,0 +1,81 @@
+#include "torchtap/records/formats/record_writer.h"
+
+#include <fstream>
+#include <utility>
+
+#include <c10/util/Exception.h>
+
+#include "torchtap/records/formats/codec.h"
+#include "torchtap/records/formats/internal/frame_file.h"
+#include "torchtap/records/formats/internal/framing.h"
+#include "torchtap/records/formats/record_reader.h"
+
+namespace torchtap {
+namespace {
+
+// Whether the file holds a start of this header and nothing else, as after a very early kill.
+bool is_torn_header(const std::filesystem::path& path, uint64_t size, const std::string& header) {
+  std::string frame;
+  internal::append_frame(header, frame);
+  if (size >= frame.size()) return false;
+  std::string start(size, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), static_cast<std::streamsize>(size));
+  return frame.starts_with(start);
+}
+
+}  // namespace
+
+RecordWriter::RecordWriter(std::filesystem::path path, const WriterOptions& options)
+    : path_(std::move(path)), options_(options) {}
+
+RecordWriter::~RecordWriter() = default;
+
+int64_t RecordWriter::start(const ModuleTree& tree) {
+  if (users_ > 0) {
+    TORCH_CHECK(tree.nodes == tree_.nodes, "Recorders of different models cannot share ", path_,
+                ".");
+    ++users_;
+    return next_step_;
+  }
+  auto file = std::make_unique<internal::FrameFile>(path_, options_);
+  std::string header = internal::encode(tree);
+  next_step_ = 0;
+  if (is_torn_header(path_, file->size(), header)) {
+    file->truncate(0);
+    file->append([header = std::move(header)] { return header; });
+    file->flush();
+  } else {
+    RecordReader reader(path_);
+    while (reader.next()) {
+    }
+    const std::optional<Damage>& damage = reader.damage();
+    TORCH_CHECK(!damage || (damage->is_torn_end && damage->offset > 0), "Cannot append to ", path_,
+                ": ", damage->message, " Choose another file.");
+    TORCH_CHECK(reader.tree().nodes == tree.nodes, "Cannot append to ", path_,
+                ": it records a different model. Choose another file.");
+    if (damage) file->truncate(damage->offset);
+    next_step_ = reader.next_step();
+  }
+  tree_ = tree;
+  file_ = std::move(file);
+  users_ = 1;
+  return next_step_;
+}
+
+void RecordWriter::write(std::shared_ptr<const StepRecord> record) {
+  TORCH_CHECK(file_, "The RecordWriter for ", path_, " has not been started.");
+  file_->append([record = std::move(record)] { return internal::encode(*record); });
+}
+
+void RecordWriter::flush() {
+  if (file_) file_->flush();
+}
+
+void RecordWriter::finish(int64_t next_step) {
+  if (--users_ > 0) return;
+  const std::unique_ptr<internal::FrameFile> file = std::move(file_);
+  file->append([next_step] { return internal::encode(internal::RunEnd{next_step}); });
+  file->flush();
+}
+
+}  // namespace torchtap

@@ -1,0 +1,46 @@
+// Draws records on one HTML page, which needs no network and runs no script.
+//
+//   tt::write_html("report.html", watch);
+//   tt::write_html("head.html", watch.narrow("#head *"), tt::PlotOptions().log_scale(true));
+
+#ifndef TORCHTAP_RECORDS_PAGE_HTML_H_
+#define TORCHTAP_RECORDS_PAGE_HTML_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include <torch/arg.h>
+
+#include "torchtap/records/records.h"
+
+namespace torchtap {
+
+struct PlotOptions {
+  TORCH_ARG(std::string, title) = "torchtap report";
+  // By default every field, users' own included.
+  TORCH_ARG(std::vector<std::string>, fields);
+  // A range of steps, without its end.
+  TORCH_ARG(int64_t, from_step) = 0;
+  TORCH_ARG(int64_t, until_step) = std::numeric_limits<int64_t>::max();
+  TORCH_ARG(Phase, phase) = Phase::kTrain;
+  // Plots magnitudes on a logarithmic axis, without the zeros.
+  TORCH_ARG(bool, log_scale) = false;
+  // Applied to each value of the line charts first.
+  TORCH_ARG(std::function<double(double)>, transform);
+  // Shown with the records' own findings: those of a HealthCheck, say.
+  TORCH_ARG(std::vector<Finding>, findings);
+};
+
+// Long series are drawn as their lows and highs, so the page stays small however long the run.
+// Throws if a field is not recorded, or there is nothing to show.
+std::string to_html(const Records& records, const PlotOptions& options = {});
+void write_html(const std::filesystem::path& path, const Records& records,
+                const PlotOptions& options = {});
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_RECORDS_PAGE_HTML_H_

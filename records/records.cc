@@ -1,0 +1,108 @@
+#include "torchtap/records/records.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <c10/util/Exception.h>
+
+#include "torchtap/base/messages.h"
+#include "torchtap/records/store.h"
+#include "torchtap/tree/sheet.h"
+
+namespace torchtap {
+namespace {
+
+template <typename S>
+const S* find_in(const std::deque<S>& all, Direction direction, std::string_view field, Phase phase,
+                 int32_t output) {
+  const auto found = std::ranges::find_if(all, [&](const S& s) {
+    return s.direction == direction && s.field == field && s.phase == phase && s.output == output;
+  });
+  return found == all.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+const Series* ModuleRecord::find(Direction direction, std::string_view field, Phase phase,
+                                 int32_t output) const {
+  return find_in(series, direction, field, phase, output);
+}
+
+const Records::Modules& Records::modules() const { return chosen_ ? *chosen_ : store_->modules(); }
+const std::vector<Finding>& Records::findings() const { return store_->findings(); }
+const ModuleTree& Records::tree() const { return store_->tree(); }
+size_t Records::bytes() const { return store_->bytes(); }
+
+const ModuleRecord& Records::operator[](size_t index) const {
+  TORCH_CHECK(index < size(), "There are ", size(), " recorded modules, so none at ", index, ".");
+  return *modules()[index];
+}
+
+bool Records::contains(std::string_view path) const {
+  return std::ranges::count(modules(), path, &ModuleRecord::path) > 0;
+}
+
+const ModuleRecord& Records::at(std::string_view path) const {
+  const auto found = std::ranges::find(modules(), path, &ModuleRecord::path);
+  if (found != modules().end()) return **found;
+  std::vector<std::string> paths;
+  for (const ModuleRecord& module : *this) paths.push_back(module.path);
+  TORCH_CHECK(false, "No module is recorded at '", path, "'. ",
+              empty() ? "No run has started." : internal::nearest_names(path, paths));
+}
+
+std::vector<std::string> Records::fields() const {
+  std::vector<std::string> fields;
+  std::set<std::string_view> seen;
+  for (const ModuleRecord& module : *this) {
+    for (const Series& series : module.series) {
+      if (seen.insert(series.field).second) fields.push_back(series.field);
+    }
+  }
+  return fields;
+}
+
+std::vector<Point> Records::series(std::string_view path, Direction direction,
+                                   std::string_view field, Phase phase, int32_t output) const {
+  if (const Series* found = at(path).find(direction, field, phase, output)) return found->points;
+  const std::vector<std::string> known = Records(store_).fields();
+  TORCH_CHECK(std::ranges::count(known, field) > 0 ||
+                  (known.empty() && std::ranges::count(TensorStats::kFields, field) > 0),
+              "The field '", field, "' is not recorded. ", internal::nearest_names(field, known));
+  return {};
+}
+
+std::vector<HistogramPoint> Records::histograms(std::string_view path, Direction direction,
+                                                Phase phase, int32_t output) const {
+  const HistogramSeries* found = find_in(at(path).histograms, direction, "", phase, output);
+  TORCH_CHECK(found != nullptr, "'", path, "' has no ", name_of(direction),
+              " histograms. They are taken only with histograms(true) in the options.");
+  return found->points;
+}
+
+Records Records::with(Modules modules) const {
+  Records view(store_);
+  view.chosen_ = std::move(modules);
+  return view;
+}
+
+Records Records::slice(size_t begin, size_t end) const {
+  TORCH_CHECK(begin <= end && end <= size(), "Cannot slice ", size(), " modules from ", begin,
+              " to ", end, ".");
+  return with({modules().data() + begin, modules().data() + end});
+}
+
+Records Records::only(std::string_view path) const { return with({&at(path)}); }
+
+Records Records::narrow(std::string_view sheet) const {
+  TORCH_CHECK(!empty(), "Cannot narrow to '", sheet, "': no module is recorded.");
+  const std::vector<bool> matched = Sheet(sheet).match_modules(tree());
+  Modules kept = modules();
+  std::erase_if(kept, [&](auto* module) { return !matched[module->node]; });
+  TORCH_CHECK(!kept.empty(), "'", sheet,
+              "' matches modules of the model, but none that is recorded.");
+  return with(std::move(kept));
+}
+
+}  // namespace torchtap

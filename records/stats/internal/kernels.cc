@@ -1,0 +1,260 @@
+#include "torchtap/records/stats/internal/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "hwy/cache_control.h"
+
+// Highway includes this file again for each instruction set. The sets left out add nothing to
+// these loops.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "records/stats/internal/kernels.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace torchtap::internal::HWY_NAMESPACE {  // NOLINT(readability-identifier-naming)
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Doubles = hn::ScalableTag<double>;
+
+// Short enough for float sums of squares to stay accurate, and to be read again from L1.
+constexpr size_t kBlock = 4096;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Right for any values: it masks what is not finite, and scales the rest to about 1.
+Moments summarize_carefully(const double* data, size_t size) {
+  const Doubles d;
+  const size_t lanes = hn::Lanes(d);
+  const auto nan = hn::NaN(d);  // Pads the last vector.
+  Moments m;
+  auto low = hn::Set(d, kInfinity);
+  auto high = hn::Set(d, -kInfinity);
+  for (size_t i = 0; i < size; i += lanes) {
+    const auto x = hn::LoadNOr(nan, d, data + i, size - i);
+    const auto finite = hn::IsFinite(x);
+    m.finite += static_cast<int64_t>(hn::CountTrue(d, finite));
+    m.infs += static_cast<int64_t>(hn::CountTrue(d, hn::IsInf(x)));
+    m.zeros += static_cast<int64_t>(hn::CountTrue(d, hn::Eq(x, hn::Zero(d))));
+    low = hn::Min(low, hn::IfThenElse(finite, x, low));
+    high = hn::Max(high, hn::IfThenElse(finite, x, high));
+  }
+  m.nans = static_cast<int64_t>(size) - m.finite - m.infs;
+  if (m.finite == 0) return m;
+  m.min = hn::ReduceMin(d, low);
+  m.max = hn::ReduceMax(d, high);
+
+  const double scale = std::ldexp(1.0, -std::max(std::ilogb(std::max(-m.min, m.max)), -1000));
+  const auto count = static_cast<double>(m.finite);
+  double centre = 0;
+  for (int pass = 0; pass < 2; ++pass) {  // The first finds the centre for the second.
+    auto sums = hn::Zero(d);
+    auto squares = hn::Zero(d);
+    for (size_t i = 0; i < size; i += lanes) {
+      const auto x = hn::LoadNOr(nan, d, data + i, size - i);
+      const auto deviation =
+          hn::IfThenElseZero(hn::IsFinite(x), hn::MulSub(x, hn::Set(d, scale), hn::Set(d, centre)));
+      sums = hn::Add(sums, deviation);
+      squares = hn::MulAdd(deviation, deviation, squares);
+    }
+    const double sum = hn::ReduceSum(d, sums);
+    const long double spread = std::max(hn::ReduceSum(d, squares) - (sum * sum / count), 0.0);
+    m.squared_deviations = spread / scale / scale;
+    m.mean = (centre + (static_cast<long double>(sum) / count)) / scale;
+    centre += sum / count;
+  }
+  return m;
+}
+
+template <typename T>
+HWY_INLINE hn::Vec<Floats> load(const T* data) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(Floats(), data);
+  } else {
+    return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<T, Floats>(), data));
+  }
+}
+
+// The processor's own prefetcher stops at the end of each page.
+HWY_INLINE void prefetch_next_page(const void* data, size_t bytes) {
+#pragma GCC unroll 4
+  for (size_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(data) + 4096 + i);
+}
+
+struct Lanes {
+  hn::Vec<Floats> squares, low, high;
+  hn::Vec<Doubles> sums;
+};
+
+template <typename T>
+HWY_INLINE void accumulate(const T* data, Lanes& to, size_t& zeros) {
+  const Floats f;
+  const Doubles d;
+  const auto x = load(data);
+  // The sum is in double, because a mean near zero would lose all its digits in float.
+  if constexpr (std::is_same_v<T, float>) {
+    const hn::Rebind<float, Doubles> half;
+    to.sums = hn::Add(to.sums, hn::Add(hn::PromoteTo(d, hn::LoadU(half, data)),
+                                       hn::PromoteTo(d, hn::LoadU(half, data + hn::Lanes(d)))));
+  } else {
+    to.sums = hn::Add(to.sums, hn::Add(hn::PromoteLowerTo(d, x), hn::PromoteUpperTo(d, x)));
+  }
+  to.squares = hn::MulAdd(x, x, to.squares);
+  to.low = hn::Min(to.low, x);
+  to.high = hn::Max(to.high, x);
+  zeros += hn::CountTrue(f, hn::Eq(x, hn::Zero(f)));
+}
+
+template <typename T>
+double squares_about(float centre, const T* data, size_t size) {
+  const Floats f;
+  auto even = hn::Zero(f);
+  auto odd = hn::Zero(f);
+  for (size_t i = 0; i < size; i += 2 * hn::Lanes(f)) {
+    const auto a = hn::Sub(load(data + i), hn::Set(f, centre));
+    const auto b = hn::Sub(load(data + i + hn::Lanes(f)), hn::Set(f, centre));
+    even = hn::MulAdd(a, a, even);
+    odd = hn::MulAdd(b, b, odd);
+  }
+  return hn::ReduceSum(f, hn::Add(even, odd));
+}
+
+// The usual case: finite values whose squares fit a float. Returns false for any other.
+// Precondition: `size` is a multiple of four vectors.
+template <typename T>
+bool summarize_quickly(const T* data, size_t size, Moments& m) {
+  const Floats f;
+  const size_t lanes = hn::Lanes(f);
+  Lanes a = {hn::Zero(f), load(data), load(data), hn::Zero(Doubles())};
+  Lanes b = a;
+  Lanes c = a;
+  Lanes e = a;
+  size_t zeros = 0;
+  for (size_t i = 0; i < size; i += 4 * lanes) {
+    prefetch_next_page(data + i, 4 * lanes * sizeof(T));
+    accumulate(data + i, a, zeros);
+    accumulate(data + i + lanes, b, zeros);
+    accumulate(data + i + (2 * lanes), c, zeros);
+    accumulate(data + i + (3 * lanes), e, zeros);
+  }
+  const double sum =
+      hn::ReduceSum(Doubles(), hn::Add(hn::Add(a.sums, b.sums), hn::Add(c.sums, e.sums)));
+  const double squares =
+      hn::ReduceSum(f, hn::Add(hn::Add(a.squares, b.squares), hn::Add(c.squares, e.squares)));
+  m.min = hn::ReduceMin(f, hn::Min(hn::Min(a.low, b.low), hn::Min(c.low, e.low)));
+  m.max = hn::ReduceMax(f, hn::Max(hn::Max(a.high, b.high), hn::Max(c.high, e.high)));
+  const double largest = std::max(-m.min, m.max);
+  if (!std::isfinite(squares) || (largest < 0x1p-50 && zeros != size)) return false;
+
+  const double mean = sum / static_cast<double>(size);
+  double spread = squares - (sum * mean);
+  if (spread * 4 < squares) {  // Too much has cancelled, so measure again from the mean.
+    if (largest < 0x1p-30) return false;
+    const auto centre = static_cast<float>(mean);
+    spread = squares_about(centre, data, size) -
+             (static_cast<double>(size) * (mean - centre) * (mean - centre));
+  }
+  m.finite = static_cast<int64_t>(size);
+  m.zeros = static_cast<int64_t>(zeros);
+  m.mean = mean;
+  m.squared_deviations = std::max(spread, 0.0);
+  return true;
+}
+
+template <typename T>
+Moments summarize_blocks(const T* data, size_t size) {
+  const size_t stride = 4 * hn::Lanes(Floats());
+  Moments total;
+  while (size > 0) {
+    const size_t n = size < stride ? size : std::min(kBlock, size - (size % stride));
+    Moments block;
+    if constexpr (std::is_same_v<T, double>) {
+      block = summarize_carefully(data, n);
+    } else if (n < stride || !summarize_quickly(data, n, block)) {
+      std::array<double, kBlock> wide;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+      for (size_t i = 0; i < n; ++i) wide[i] = hwy::ConvertScalarTo<float>(data[i]);
+      block = summarize_carefully(wide.data(), n);
+    }
+    total.merge(block);
+    data += n;
+    size -= n;
+  }
+  return total;
+}
+
+Moments summarize_elements(Element element, const void* data, size_t size) {
+  switch (element) {
+    case Element::kFloat:
+      return summarize_blocks(static_cast<const float*>(data), size);
+    case Element::kHalf:
+      return summarize_blocks(static_cast<const hwy::float16_t*>(data), size);
+    case Element::kBFloat16:
+      return summarize_blocks(static_cast<const hwy::bfloat16_t*>(data), size);
+    default:
+      return summarize_blocks(static_cast<const double*>(data), size);
+  }
+}
+
+void count_floats(const float* data, size_t size, int64_t* counters) {
+  // Neighbours count in separate copies, so that equal values do not wait for each other.
+  constexpr size_t kCopies = 4;
+  std::array<std::array<uint32_t, kCopies>, kNumSlots> slots = {};
+  const Floats f;
+  const hn::RebindToUnsigned<Floats> u;
+  for (size_t start = 0; start < size; start += kBlock) {
+    const size_t n = std::min(size - start, kBlock);
+    std::array<uint32_t, kBlock> slot;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    size_t zeros = 0;
+    size_t overflows = 0;
+    for (size_t i = 0; i < n; i += hn::Lanes(f)) {
+      const auto x = hn::LoadNOr(hn::Set(f, 1), f, data + start + i, n - i);
+      const auto is_zero = hn::Eq(x, hn::Zero(f));
+      zeros += hn::CountTrue(f, is_zero);
+      overflows +=
+          hn::CountTrue(f, hn::And(hn::Ge(hn::Abs(x), hn::Set(f, kHalfOverflow)), hn::IsFinite(x)));
+      const auto bits = hn::BitCast(u, hn::IfThenZeroElse(is_zero, x));
+      hn::StoreU(hn::ShiftRight<kSlotShift>(bits), u, &slot[i]);
+    }
+    counters[kZeroCounter] += static_cast<int64_t>(zeros);
+    counters[kHalfOverflowCounter] += static_cast<int64_t>(overflows);
+    size_t i = 0;
+    for (; i + kCopies <= n; i += kCopies) {
+      ++slots[slot[i]][0];
+      ++slots[slot[i + 1]][1];
+      ++slots[slot[i + 2]][2];
+      ++slots[slot[i + 3]][3];
+    }
+    for (; i < n; ++i) ++slots[slot[i]][0];
+  }
+  for (size_t s = 0; s < kNumSlots; ++s) {
+    counters[s] += slots[s][0] + slots[s][1] + slots[s][2] + slots[s][3];
+  }
+}
+
+}  // namespace
+}  // namespace torchtap::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace torchtap::internal {
+
+HWY_EXPORT(summarize_elements);
+HWY_EXPORT(count_floats);
+
+Moments summarize_array(Element element, const void* data, size_t size) {
+  return HWY_DYNAMIC_DISPATCH(summarize_elements)(element, data, size);
+}
+
+void count_slots(const float* data, size_t size, int64_t* counters) {
+  HWY_DYNAMIC_DISPATCH(count_floats)(data, size, counters);
+}
+
+}  // namespace torchtap::internal
+#endif

@@ -1,0 +1,103 @@
+// What a recorder takes from one sampled batch, and the two ways of passing that on.
+
+#ifndef TORCHTAP_RECORDS_STEP_RECORD_H_
+#define TORCHTAP_RECORDS_STEP_RECORD_H_
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchtap/records/phase.h"
+#include "torchtap/records/stats/histogram.h"
+#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/tree/module_tree.h"
+
+namespace torchtap {
+
+// Where in a batch a value was taken.
+struct Source {
+  auto operator<=>(const Source&) const = default;
+
+  size_t node = 0;  // The module, in the ModuleTree.
+  Direction direction = Direction::kForward;
+  int32_t output = 0;
+  int32_t call = 0;  // Counts the module's calls in this batch, from 0.
+  // For a scalar, its field. For a summary, empty for an output, and otherwise the tensor's name,
+  // which then starts its fields: "weight/mean".
+  std::string name = {};
+};
+
+struct Summary {
+  std::string field(size_t index) const {
+    return source.name + (source.name.empty() ? "" : "/") +
+           std::string(TensorStats::kFields.at(index));
+  }
+
+  Source source;
+  TensorStats stats = {};
+  std::optional<Histogram> histogram = std::nullopt;
+};
+
+struct Scalar {
+  Source source;
+  double value = 0;
+};
+
+struct Finding {
+  // "non-finite", "dead", "saturated", "vanishing" or "exploding".
+  std::string kind;
+  std::string path;
+  Direction direction = Direction::kForward;
+  int64_t step = 0;
+  std::string message;  // A plain sentence, with the figures.
+  std::optional<int> rank = std::nullopt;
+};
+
+struct StepRecord {
+  int64_t step = 0;
+  Phase phase = Phase::kTrain;
+  // A bit for each of TensorStats::kFields that becomes a series.
+  uint32_t fields = (1U << TensorStats::kFields.size()) - 1;
+  std::vector<Summary> summaries = {};  // In the order in which they were taken.
+  std::vector<Scalar> scalars = {};
+  std::vector<Finding> findings = {};
+};
+
+// Gets every record at full resolution, on the training thread. Recorders of one model may share
+// a sink, so `start` and `finish` nest.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  // Returns the first step that the sink has no data for.
+  virtual int64_t start(const ModuleTree& tree) = 0;
+  virtual void write(std::shared_ptr<const StepRecord> record) = 0;
+  virtual void finish(int64_t next_step) = 0;
+};
+
+// Combines the records of all the ranks of a job. Every rank makes the same calls.
+class Reducer {
+ public:
+  // What one rank adds to a step.
+  struct Share {
+    StepRecord record;
+    int64_t interval = 1;  // The sampling interval that its overhead budget asks for.
+    // In the result: the rank and position of the earliest summary that is not all finite.
+    std::optional<std::pair<int, Source>> first_non_finite = std::nullopt;
+  };
+
+  virtual ~Reducer() = default;
+  virtual int rank() const = 0;
+  // Throws on every rank unless their `setup` texts are equal. Returns the largest `first_step`.
+  virtual int64_t start(const std::string& setup, int64_t first_step) = 0;
+  // Returns the same on every rank.
+  virtual Share reduce(const Share& share) = 0;
+  virtual void finish() = 0;
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_RECORDS_STEP_RECORD_H_

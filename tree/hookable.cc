@@ -1,0 +1,97 @@
+#include "torchtap/tree/hookable.h"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <typeindex>
+#include <unordered_map>
+#include <utility>
+
+#include <c10/util/Type.h>
+
+#include "absl/base/no_destructor.h"
+
+namespace torchtap::internal {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  // A class has several entries if it has several `forward`s, or torchtap is linked twice.
+  std::unordered_map<std::type_index, std::vector<Interception>> classes;
+  std::vector<const std::type_info*> types;
+  std::vector<std::pair<bool (*)(const Module&), Signature>> families;
+};
+
+Registry& registry() {
+  static absl::NoDestructor<Registry> registry;
+  return *registry;
+}
+
+std::vector<Interception> interceptions_of(const Module& module) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto found = registry().classes.find(type_of(module));
+  if (found != registry().classes.end()) return found->second;
+  for (const auto& [covers, signature] : registry().families) {
+    if (covers(module)) return {{.signature = signature}};
+  }
+  return {};
+}
+
+}  // namespace
+
+bool register_interception(const std::type_info& type, Interception interception) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().classes[type].push_back(std::move(interception));
+  registry().types.push_back(&type);
+  return true;
+}
+
+bool register_family(bool (*covers)(const Module&), Signature signature) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().families.emplace_back(covers, std::move(signature));
+  return true;
+}
+
+std::string why_not_hookable(const Module& module) {
+  std::string reason;
+  for (const Interception& interception : interceptions_of(module)) {
+    reason = interception.obstacle == nullptr ? "" : interception.obstacle();
+    if (reason.empty()) return "";
+  }
+  if (!reason.empty()) return reason;
+
+  const std::string& name = class_name(type_of(module));
+  const std::string full_name = c10::demangle(type_of(module).name());
+  if (full_name.starts_with("torchtap::HookedImpl<")) {
+    return "this program never calls its forward through the type tt::Hooked<" + name +
+           ">. Keep that type where you call it: a pointer to the base class skips the hooks.";
+  }
+  if (!full_name.starts_with("torch::nn::")) {
+    return "its class has no hook point. Put TORCHTAP_HOOK_POINT(<all arguments>) first in " +
+           name + "'s own forward, or build it as tt::Hooked<" + name + ">.";
+  }
+  if (name.ends_with("List") || name.ends_with("Dict") || name == "Module") {
+    return "it only holds other modules or tensors, and has no forward. Hook its children.";
+  }
+  return "stock layers are not intercepted in this program. Depend on //hooks rather than "
+         "//hooks:core, or build the layer as tt::Hooked<torch::nn::" +
+         name + ">.";
+}
+
+bool is_interception_defeated(const Module& module) {
+  return !interceptions_of(module).empty() && !why_not_hookable(module).empty();
+}
+
+void prepare_for_hooks(Module& module) {
+  if (const auto prepare = interceptions_of(module).at(0).prepare) prepare(module);
+}
+
+Signature signature_of(const Module& module) { return interceptions_of(module).at(0).signature; }
+
+bool is_known_class(std::string_view name) {
+  const std::scoped_lock lock(registry().mutex);
+  return std::ranges::any_of(registry().types,
+                             [&](const auto* type) { return class_name(*type) == name; });
+}
+
+}  // namespace torchtap::internal

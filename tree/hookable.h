@@ -1,0 +1,56 @@
+// Which classes of module can be intercepted. Each way of intercepting registers its classes
+// before `main`.
+
+#ifndef TORCHTAP_TREE_HOOKABLE_H_
+#define TORCHTAP_TREE_HOOKABLE_H_
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <typeinfo>
+#include <vector>
+
+#include "torchtap/base/libtorch/module_access.h"
+
+namespace torchtap::internal {
+
+// The result, then the arguments, without const or reference. Empty if it is not known.
+using Signature = std::vector<const std::type_info*>;
+
+template <typename Result, typename... Args>
+Signature signature() {
+  return {&typeid(Result), &typeid(Args)...};
+}
+
+struct Interception {
+  Signature signature;
+  // If set, returns what defeats the interception in this process, or "".
+  std::string (*obstacle)() = nullptr;
+  // If set, readies one module before it gets a hook.
+  void (*prepare)(Module&) = nullptr;
+};
+
+// Covers modules of exactly this class: a subclass may have a `forward` of its own. Returns true,
+// for a static initializer.
+bool register_interception(const std::type_info& type, Interception interception);
+
+// Covers the modules that `covers` accepts, whatever their class. For a base class whose
+// `forward` dispatches.
+bool register_family(bool (*covers)(const Module&), Signature signature);
+
+// Why hooks on the module would not fire, with the remedy, or "" if they would.
+std::string why_not_hookable(const Module& module);
+
+// Whether the module's class is registered, but the way this program is linked defeats that.
+bool is_interception_defeated(const Module& module);
+
+// Precondition for both: the module is hookable.
+void prepare_for_hooks(Module& module);
+Signature signature_of(const Module& module);
+
+// Whether a selector's class name is that of any registered class.
+bool is_known_class(std::string_view name);
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_TREE_HOOKABLE_H_

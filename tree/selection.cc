@@ -1,0 +1,195 @@
+#include "torchtap/tree/selection.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "re2/re2.h"
+#include "torchtap/base/messages.h"
+#include "torchtap/tree/hookable.h"
+#include "torchtap/tree/resolve.h"
+#include "torchtap/tree/snapshot.h"
+
+namespace torchtap {
+
+using internal::Snapshot;
+using Match = Sheet::Match;
+
+namespace {
+
+// For each node, whether it is at `path`.
+std::vector<bool> nodes_at(const Snapshot& snapshot, std::string_view path) {
+  absl::flat_hash_set<const internal::Module*> modules;
+  absl::flat_hash_set<std::string> names;
+  for (auto& [module, name] : internal::locate(*snapshot.modules[0], path, true)) {
+    modules.insert(module);
+    names.insert(std::move(name));
+  }
+  std::vector<bool> found(snapshot.modules.size());
+  for (size_t n = 0; n < found.size(); ++n) {
+    found[n] = modules.contains(snapshot.modules[n].get()) && names.contains(snapshot.tree.path(n));
+  }
+  return found;
+}
+
+}  // namespace
+
+Selection::Selection(std::shared_ptr<const Snapshot> snapshot, Matches matches, bool allow_empty)
+    : snapshot_(std::move(snapshot)), matches_(std::move(matches)), allow_empty_(allow_empty) {
+  std::vector<bool> taken(matches_.size());
+  for (size_t n = 0; n < matches_.size(); ++n) {
+    const size_t first = tree().nodes[n].first;
+    if (matches_[n] == Match::kNone || taken[first]) continue;
+    taken[first] = true;
+    modules_.push_back({tree().path(n), snapshot_->modules[n].get()});
+    nodes_.push_back(n);
+  }
+}
+
+const ModuleTree& Selection::tree() const { return snapshot_->tree; }
+
+std::vector<std::string> Selection::paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(size());
+  for (const SelectedModule& selected : modules_) paths.push_back(selected.path);
+  return paths;
+}
+
+Selection Selection::allow_empty() const { return {snapshot_, matches_, true}; }
+
+Selection Selection::keep(absl::FunctionRef<bool(size_t)> passes, std::string_view what) const {
+  Matches matches = matches_;
+  for (size_t n = 0; n < matches.size(); ++n) {
+    if (matches[n] != Match::kNone && !passes(n)) matches[n] = Match::kNone;
+  }
+  Selection kept(snapshot_, std::move(matches), allow_empty_);
+  TORCH_CHECK(allow_empty_ || !kept.empty(), "Narrowing by '", what, "' leaves none of ", size(),
+              " module(s). ", internal::nearest_names(what, paths()),
+              " If that is expected, call allow_empty() first.");
+  return kept;
+}
+
+Selection Selection::filter(Predicate predicate, std::string_view what) const {
+  return keep([&](size_t n) { return predicate(tree().path(n), *snapshot_->modules[n]); }, what);
+}
+
+Selection Selection::where(Predicate predicate) const { return filter(predicate, "where"); }
+
+Selection Selection::narrow(std::string_view sheet, const std::string& tag) const {
+  const Matches other =
+      Sheet(sheet).match(tree(), SelectOptions().tag(tag).allow_empty(allow_empty_));
+  Selection kept = keep([&](size_t n) { return other[n] != Match::kNone; }, sheet);
+  for (const size_t n : kept.nodes_) kept.matches_[n] = std::max(kept.matches_[n], other[n]);
+  return kept;
+}
+
+Selection Selection::matching(std::string_view pattern) const {
+  const RE2 regex(pattern, RE2::Quiet);
+  TORCH_CHECK(regex.ok(), "Bad pattern '", pattern, "': ", regex.error());
+  return keep([&](size_t n) { return RE2::FullMatch(tree().path(n), regex); }, pattern);
+}
+
+Selection Selection::under(std::string_view path) const {
+  std::vector<bool> inside = nodes_at(*snapshot_, path);
+  for (size_t n = 0; n < inside.size(); ++n)
+    inside[n] = inside[n] || inside[tree().nodes[n].parent];
+  return keep([&](size_t n) -> bool { return inside[n]; }, path);
+}
+
+Selection Selection::leaves() const {
+  const auto& nodes = tree().nodes;
+  return keep([&](size_t n) { return n + 1 == nodes.size() || nodes[n + 1].parent != n; },
+              "leaves");
+}
+
+void Selection::check_same_model(const Selection& other) const {
+  TORCH_CHECK(snapshot_->modules == other.snapshot_->modules && tree().nodes == other.tree().nodes,
+              "Selections can be combined only if they come from one root, unchanged between "
+              "them. Select both from the common root, with under() for a part of it.");
+}
+
+Selection Selection::operator|(const Selection& other) const {
+  check_same_model(other);
+  Matches matches = matches_;
+  for (size_t n = 0; n < matches.size(); ++n) matches[n] = std::max(matches[n], other.matches_[n]);
+  return {snapshot_, std::move(matches), allow_empty_};
+}
+
+Selection Selection::keep_by_module(const Selection& other, bool wanted,
+                                    std::string_view what) const {
+  check_same_model(other);
+  std::vector<bool> in_other(matches_.size());
+  for (const size_t n : other.nodes_) in_other[tree().nodes[n].first] = true;
+  return keep([&](size_t n) { return in_other[tree().nodes[n].first] == wanted; }, what);
+}
+
+Selection Selection::operator&(const Selection& other) const {
+  return keep_by_module(other, true, "&");
+}
+
+Selection Selection::operator-(const Selection& other) const {
+  return keep_by_module(other, false, "-");
+}
+
+std::string Selection::obstacle(size_t node) const {
+  if (snapshot_->is_never_called(node)) {
+    return "its parent uses its weights and never calls it. Hook the MultiheadAttention.";
+  }
+  return internal::why_not_hookable(*snapshot_->modules[node]);
+}
+
+std::vector<SkippedModule> Selection::skipped() const {
+  std::vector<SkippedModule> skipped;
+  for (size_t i = 0; i < size(); ++i) {
+    std::string reason = obstacle(nodes_[i]);
+    if (reason.empty()) continue;
+    skipped.push_back({modules_[i].path, tree().nodes[nodes_[i]].type, std::move(reason)});
+  }
+  return skipped;
+}
+
+Selection Selection::hookable() const {
+  Matches matches = matches_;
+  std::string problem;
+  for (size_t n = 0; n < matches.size(); ++n) {
+    const std::string reason = matches[n] == Match::kNone ? "" : obstacle(n);
+    if (reason.empty()) continue;
+    const internal::Module& module = *snapshot_->modules[n];
+    problem =
+        absl::StrCat("Cannot hook ", internal::describe(internal::type_of(module), tree().path(n)),
+                     ": ", reason);
+    // `Linear` on a transformer sweeps up attention's out_proj, which nobody meant. But stock
+    // layers that this program fails to intercept are never just skipped.
+    const Match tolerated = snapshot_->is_never_called(n) ? Match::kClass : Match::kAny;
+    TORCH_CHECK(matches[n] <= tolerated && !internal::is_interception_defeated(module), problem);
+    matches[n] = Match::kNone;
+  }
+  Selection kept(snapshot_, std::move(matches), allow_empty_);
+  TORCH_CHECK(allow_empty_ || !kept.empty(), "No selected module can be hooked. ", problem);
+  return kept;
+}
+
+Selection select(torch::nn::Module& root, std::string_view sheet, const SelectOptions& options) {
+  const Sheet parsed(sheet);
+  auto snapshot = std::make_shared<Snapshot>(root);
+  Selection::Matches matches = parsed.match(snapshot->tree, options);
+  return {std::move(snapshot), std::move(matches), options.allow_empty()};
+}
+
+Selection select_all(torch::nn::Module& root) { return select(root, "*"); }
+
+Selection select_path(torch::nn::Module& root, std::string_view path,
+                      const SelectOptions& options) {
+  auto snapshot = std::make_shared<Snapshot>(root);
+  Selection::Matches matches;
+  for (const bool found : nodes_at(*snapshot, path)) {
+    matches.push_back(found ? Match::kName : Match::kNone);
+  }
+  Selection selection(std::move(snapshot), std::move(matches), options.allow_empty());
+  TORCH_CHECK(options.allow_empty() || !selection.empty(), "The slice in '", path,
+              "' is empty. If that is expected, set allow_empty.");
+  return selection;
+}
+
+}  // namespace torchtap

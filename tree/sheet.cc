@@ -1,0 +1,100 @@
+#include "torchtap/tree/sheet.h"
+
+#include <algorithm>
+#include <set>
+
+#include <c10/util/Exception.h>
+
+#include "torchtap/base/messages.h"
+#include "torchtap/tree/hookable.h"
+
+namespace torchtap {
+
+// Bit k of `here[n]` says that the first k + 1 atoms match, ending at node n. `above[n]` says the
+// same of n or any of its ancestors.
+void Sheet::match_chain(const Chain& chain, const ModuleTree& tree, std::vector<Match>& matches) {
+  const Atom::Kind last = chain.back().kind;
+  const Match named = last == Atom::kClass ? Match::kClass : Match::kName;
+  const Match match = last == Atom::kAny ? Match::kAny : named;
+  std::vector<uint64_t> here(tree.nodes.size());
+  std::vector<uint64_t> above(tree.nodes.size());
+  for (size_t n = 0; n < tree.nodes.size(); ++n) {
+    const ModuleTree::Node& node = tree.nodes[n];
+    uint64_t ends_here = 0;
+    for (size_t k = 0; k < chain.size(); ++k) {
+      const Atom& atom = chain[k];
+      const uint64_t before = (atom.direct_child ? here : above)[node.parent];
+      if (k > 0 && (before >> (k - 1) & 1) == 0) continue;
+      if (atom.kind == Atom::kAny || (atom.kind == Atom::kRoot && n == 0) ||
+          (atom.kind == Atom::kClass && atom.text == node.type) ||
+          (atom.kind == Atom::kName && atom.text == node.name)) {
+        ends_here |= uint64_t{1} << k;
+      }
+    }
+    here[n] = ends_here;
+    above[n] = above[node.parent] | ends_here;
+    if ((ends_here >> (chain.size() - 1) & 1) != 0) matches[n] = std::max(matches[n], match);
+  }
+}
+
+void Sheet::check_atoms(const std::vector<const Chain*>& chains, const ModuleTree& tree,
+                        bool allow_absent_classes) const {
+  std::set<std::string> classes;
+  std::set<std::string> names;
+  for (const ModuleTree::Node& node : tree.nodes) {
+    classes.insert(node.type);
+    if (!node.name.empty()) names.insert("#" + node.name);
+  }
+  for (const Chain* chain : chains) {
+    for (const Atom& atom : *chain) {
+      if (atom.kind != Atom::kClass && atom.kind != Atom::kName) continue;
+      const bool is_class = atom.kind == Atom::kClass;
+      const std::string word = is_class ? atom.text : "#" + atom.text;
+      if ((is_class ? classes : names).contains(word)) continue;
+      if (is_class && allow_absent_classes && internal::is_known_class(word)) continue;
+      std::vector<std::string> candidates(names.begin(), names.end());
+      candidates.insert(candidates.end(), classes.begin(), classes.end());
+      TORCH_CHECK(false, "'", word, "' matches no module of ", tree.nodes[0].type, ". ",
+                  internal::nearest_names(word, candidates),
+                  word.find('.') == std::string::npos ? "" : " Write the path a.b as #a > #b.",
+                  " If that is expected, set allow_empty. It is ",
+                  internal::point_at(text_, atom.offset));
+    }
+  }
+}
+
+std::vector<Sheet::Match> Sheet::match(const ModuleTree& tree, const SelectOptions& options) const {
+  std::vector<const Chain*> chains;
+  std::vector<std::string> all_tags;
+  for (const auto& [own_chains, tags] : statements_) {
+    all_tags.insert(all_tags.end(), tags.begin(), tags.end());
+    if (options.tag().empty() || tags.empty() || std::ranges::count(tags, options.tag()) > 0) {
+      for (const Chain& chain : own_chains) chains.push_back(&chain);
+    }
+  }
+  std::vector<Match> matches(tree.nodes.size(), Match::kNone);
+  for (const Chain* chain : chains) match_chain(*chain, tree, matches);
+  if (options.allow_empty()) return matches;
+
+  TORCH_CHECK(!statements_.empty(), "The selector is empty. Use * to select every module.");
+  TORCH_CHECK(!chains.empty(), "No statement of the selector serves the tag '", options.tag(),
+              "'. ", internal::nearest_names(options.tag(), all_tags));
+  const bool any = std::ranges::any_of(matches, [](Match match) { return match != Match::kNone; });
+  check_atoms(chains, tree, any);
+  TORCH_CHECK(any, "The selector '", text_,
+              "' matches no module: each of its names exists, but "
+              "not nested that way. If that is expected, set allow_empty.");
+  return matches;
+}
+
+std::vector<bool> Sheet::match_modules(const ModuleTree& tree) const {
+  const std::vector<Match> matches = match(tree);
+  std::vector<bool> matched(matches.size());
+  for (size_t n = 0; n < matches.size(); ++n) {
+    if (matches[n] != Match::kNone) matched[tree.nodes[n].first] = true;
+  }
+  for (size_t n = 0; n < matches.size(); ++n) matched[n] = matched[tree.nodes[n].first];
+  return matched;
+}
+
+}  // namespace torchtap
