@@ -80,7 +80,7 @@ torchtap_library(
         "//base/libtorch:module_access",
         "//hooks/intercept:table",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 

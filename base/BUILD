@@ -11,7 +11,7 @@ torchtap_library(
     ],
     deps = [
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
@@ -27,4 +27,14 @@ torchtap_library(
     srcs = ["text_table.cc"],
     hdrs = ["text_table.h"],
     deps = ["//third_party:abseil"],
+)
+
+torchtap_library(
+    name = "class_name",
+    srcs = ["class_name.cc"],
+    hdrs = ["class_name.h"],
+    deps = [
+        "//third_party:abseil",
+        "//third_party:c10",
+    ],
 )

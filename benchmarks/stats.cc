@@ -6,8 +6,8 @@
 #include <ATen/ATen.h>
 
 #include "torchtap/benchmarks/measure.h"
-#include "torchtap/records/stats/histogram.h"
-#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/records/histogram.h"
+#include "torchtap/records/tensor_stats.h"
 
 namespace benchmarks {
 namespace {

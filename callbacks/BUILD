@@ -46,7 +46,7 @@ torchtap_library(
     deps = [
         ":callback_list",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
@@ -58,7 +58,7 @@ torchtap_library(
         ":callback_list",
         ":torch_calls",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
@@ -81,7 +81,7 @@ torchtap_library(
         "//base:messages",
         "//base/libtorch:module_access",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 

@@ -19,8 +19,7 @@
 #include "torchtap/records/formats/record_writer.h"
 #include "torchtap/records/formats/tensorboard_writer.h"
 #include "torchtap/records/page/html.h"
-#include "torchtap/records/stats/histogram.h"
-#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/records/stats/summarize.h"
 // IWYU pragma: end_exports
 
 #endif  // TORCHTAP_CALLBACKS_CALLBACKS_H_

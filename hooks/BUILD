@@ -100,7 +100,7 @@ torchtap_library(
         ":call",
         "//hooks/intercept:table",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
         "//tree:hookable",
         "//tree:selection",
     ],

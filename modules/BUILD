@@ -107,7 +107,7 @@ torchtap_library(
         "//hooks:hook_point",
         "//hooks:register",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
         "//tree:eval_scope",
     ],
 )

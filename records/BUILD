@@ -18,26 +18,67 @@ torchtap_library(
         "//base:messages",
         "//base:text_table",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
         "//tree:sheet",
-    ],
-)
-
-torchtap_library(
-    name = "step_record",
-    hdrs = [
-        "step_record.h",
-        "values.h",
-    ],
-    deps = [
-        ":phase",
-        "//records/stats",
-        "//third_party:abseil",
-        "//tree:module_tree",
     ],
 )
 
 torchtap_library(
     name = "phase",
     hdrs = ["phase.h"],
+)
+
+torchtap_library(
+    name = "summaries",
+    srcs = [
+        "histogram.cc",
+        "tensor_stats.cc",
+    ],
+    hdrs = [
+        "histogram.h",
+        "moments.h",
+        "tensor_stats.h",
+    ],
+    deps = ["//third_party:c10"],
+)
+
+torchtap_library(
+    name = "step_record",
+    hdrs = [
+        "metric.h",
+        "reducer.h",
+        "sink.h",
+        "step_record.h",
+        "values.h",
+    ],
+    deps = [
+        ":phase",
+        ":summaries",
+        "//third_party:abseil",
+        "//tree:module_tree",
+    ],
+)
+
+torchtap_library(
+    name = "compare",
+    srcs = ["compare.cc"],
+    hdrs = ["compare.h"],
+    deps = [
+        "//records/formats:filter",
+        "//third_party:abseil",
+        "//third_party:c10",
+    ],
+)
+
+torchtap_library(
+    name = "records",
+    hdrs = ["reading.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":compare",
+        ":series",
+        "//records/formats:csv",
+        "//records/formats:record_file",
+        "//records/page",
+    ],
 )

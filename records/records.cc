@@ -32,6 +32,7 @@ const Series* ModuleRecord::find(Direction direction, std::string_view field, Ph
 const Records::Modules& Records::modules() const { return chosen_ ? *chosen_ : store_->modules(); }
 const std::vector<Finding>& Records::findings() const { return store_->findings(); }
 const ModuleTree& Records::tree() const { return store_->tree(); }
+const Settings& Records::settings() const { return store_->settings; }
 size_t Records::bytes() const { return store_->bytes(); }
 
 const ModuleRecord& Records::operator[](size_t index) const {
@@ -40,12 +41,14 @@ const ModuleRecord& Records::operator[](size_t index) const {
 }
 
 bool Records::contains(std::string_view path) const {
-  return std::ranges::count(modules(), path, &ModuleRecord::path) > 0;
+  const ModuleRecord* module = store_->find(path);
+  // A slice is in the model's order too.
+  return module != nullptr &&
+         std::ranges::binary_search(modules(), module->node, {}, &ModuleRecord::node);
 }
 
 const ModuleRecord& Records::at(std::string_view path) const {
-  const auto found = std::ranges::find(modules(), path, &ModuleRecord::path);
-  if (found != modules().end()) return **found;
+  if (contains(path)) return *store_->find(path);
   std::vector<std::string> paths;
   for (const ModuleRecord& module : *this) paths.push_back(module.path);
   TORCH_CHECK(false, "No module is recorded at '", path, "'. ",
@@ -66,10 +69,11 @@ std::vector<std::string> Records::fields() const {
 std::vector<Point> Records::series(std::string_view path, Direction direction,
                                    std::string_view field, Phase phase, int32_t output) const {
   if (const Series* found = at(path).find(direction, field, phase, output)) return found->points;
-  const std::vector<std::string> known = Records(store_).fields();
-  TORCH_CHECK(std::ranges::count(known, field) > 0 ||
+  const auto& known = store_->fields();
+  TORCH_CHECK(known.contains(field) ||
                   (known.empty() && std::ranges::count(TensorStats::kFields, field) > 0),
-              "The field '", field, "' is not recorded. ", internal::nearest_names(field, known));
+              "The field '", field, "' is not recorded. ",
+              internal::nearest_names(field, {known.begin(), known.end()}));
   return {};
 }
 
@@ -79,6 +83,33 @@ std::vector<HistogramPoint> Records::histograms(std::string_view path, Direction
   TORCH_CHECK(found != nullptr, "'", path, "' has no ", name_of(direction),
               " histograms. They are taken only with histograms(true) in the options.");
   return found->points;
+}
+
+const Series* Records::find_metric(std::string_view name, Phase phase) const {
+  return store_->find_metric(name, phase);
+}
+
+std::vector<Point> Records::metric(std::string_view name, Phase phase) const {
+  if (const Series* found = find_metric(name, phase)) return found->points;
+  TORCH_CHECK(find_metric(name, Phase::kTrain) || find_metric(name, Phase::kValidation),
+              "The metric '", name, "' is not recorded. ",
+              store_->metrics().empty()
+                  ? "A recorder holds no metrics: ask run.records(), or load the record file."
+                  : internal::nearest_names(name, metric_names()));
+  return {};
+}
+
+std::vector<std::string> Records::metric_names() const {
+  std::vector<std::string> names;
+  for (const Series& series : store_->metrics()) {
+    if (series.phase == Phase::kTrain || !find_metric(series.field)) names.push_back(series.field);
+  }
+  std::ranges::stable_sort(names, {}, [](std::string_view name) {
+    if (name == kLoss) return 0;
+    if (name == kStepSeconds || name == kDataSeconds) return 3;
+    return name.starts_with(kLearningRate) || name == kGradientNorm ? 2 : 1;
+  });
+  return names;
 }
 
 Records Records::with(Modules modules) const {

@@ -1,5 +1,7 @@
-// Recorded series, by module. Every recorder is a `Records`, and so is a loaded record file.
+// Recorded series: the run's metrics, and the values of each module. A loaded record file is a
+// `Records`, and so is every recorder, of its own series.
 //
+//   for (const tt::Point& point : records.metric("loss")) ...
 //   for (const tt::Point& point : watch.series("fc", tt::Direction::kForward, "mean")) ...
 //   std::cout << watch.narrow("#head Linear");
 
@@ -16,6 +18,9 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtap/records/metric.h"
+#include "torchtap/records/reducer.h"
+#include "torchtap/records/sink.h"
 #include "torchtap/records/step_record.h"
 
 namespace torchtap {
@@ -97,6 +102,15 @@ class Records {
   // Every field that has a point, in the order of first use.
   std::vector<std::string> fields() const;
 
+  // Throws, with the nearest names, if neither phase has the metric. Slices keep all metrics.
+  std::vector<Point> metric(std::string_view name, Phase phase = Phase::kTrain) const;
+  // The same without a copy, or null if it has no point.
+  const Series* find_metric(std::string_view name, Phase phase = Phase::kTrain) const;
+  // The loss, then the loop's own in the order of first use, then those that a run takes itself.
+  std::vector<std::string> metric_names() const;
+  // Of the latest run.
+  const Settings& settings() const;
+
   const std::vector<Finding>& findings() const;
   const ModuleTree& tree() const;
   // What the points and histograms take in memory.
@@ -116,7 +130,8 @@ class Records {
   std::optional<Modules> chosen_;  // All of the store's, if not set.
 };
 
-// One row for each module, with its latest training values, and then the findings.
+// The latest point of each metric, the settings, a row for each module with its latest training
+// values, and the findings.
 std::ostream& operator<<(std::ostream& stream, const Records& records);
 
 }  // namespace torchtap

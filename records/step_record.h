@@ -1,4 +1,4 @@
-// What a recorder takes from one sampled batch, and the two ways of passing that on.
+// What a recorder takes from one sampled batch.
 
 #ifndef TORCHTAP_RECORDS_STEP_RECORD_H_
 #define TORCHTAP_RECORDS_STEP_RECORD_H_
@@ -6,14 +6,13 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "torchtap/records/histogram.h"
 #include "torchtap/records/phase.h"
-#include "torchtap/records/stats/histogram.h"
-#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/records/tensor_stats.h"
 #include "torchtap/tree/module_tree.h"
 
 namespace torchtap {
@@ -65,37 +64,6 @@ struct StepRecord {
   std::vector<Summary> summaries = {};  // In the order in which they were taken.
   std::vector<Scalar> scalars = {};
   std::vector<Finding> findings = {};
-};
-
-// Gets every record at full resolution, on the training thread. Recorders of one model may share
-// a sink, so `start` and `finish` nest.
-class Sink {
- public:
-  virtual ~Sink() = default;
-  // Returns the first step that the sink has no data for.
-  virtual int64_t start(const ModuleTree& tree) = 0;
-  virtual void write(std::shared_ptr<const StepRecord> record) = 0;
-  virtual void finish(int64_t next_step) = 0;
-};
-
-// Combines the records of all the ranks of a job. Every rank makes the same calls.
-class Reducer {
- public:
-  // What one rank adds to a step.
-  struct Share {
-    StepRecord record;
-    int64_t interval = 1;  // The sampling interval that its overhead budget asks for.
-    // In the result: the rank and position of the earliest summary that is not all finite.
-    std::optional<std::pair<int, Source>> first_non_finite = std::nullopt;
-  };
-
-  virtual ~Reducer() = default;
-  virtual int rank() const = 0;
-  // Throws on every rank unless their `setup` texts are equal. Returns the largest `first_step`.
-  virtual int64_t start(const std::string& setup, int64_t first_step) = 0;
-  // Returns the same on every rank.
-  virtual Share reduce(const Share& share) = 0;
-  virtual void finish() = 0;
 };
 
 }  // namespace torchtap

@@ -71,34 +71,64 @@ ModuleRecord& Store::module(size_t node) {
   if (record == nullptr) {
     record = &records_.emplace_back(ModuleRecord{tree_.path(node), tree_.nodes[node].type, node});
     in_order_.insert(std::ranges::upper_bound(in_order_, node, {}, &ModuleRecord::node), record);
+    by_path_.emplace(record->path, record);
   }
   return *record;
 }
 
 Series& Store::new_series(const Source& source, std::string field, Phase phase) {
-  return *series_.emplace_back(
+  fields_.insert(field);
+  return *module_pool_.series.emplace_back(
       &module(source.node)
            .series.emplace_back(Series{source.direction, std::move(field), phase, source.output}));
 }
 
-void Store::append(Series& series, const Point& point) const {
-  std::vector<Point>& points = series.points;
-  if (points.size() >= max_points_) thin(points, max_points_ / 5);
+const ModuleRecord* Store::find(std::string_view path) const {
+  const auto found = by_path_.find(path);
+  return found == by_path_.end() ? nullptr : found->second;
+}
+
+const Series* Store::find_metric(std::string_view name, Phase phase) const {
+  const auto found = metrics_by_name_.find(name);
+  return found == metrics_by_name_.end() ? nullptr : found->second[static_cast<size_t>(phase)];
+}
+
+Series& Store::metric(const std::string& name, Phase phase) {
+  if (const Series* found = find_metric(name, phase)) return const_cast<Series&>(*found);
+  Series& series = metrics_.emplace_back(Series{Direction::kForward, name, phase, 0});
+  metrics_by_name_[series.field][static_cast<size_t>(phase)] = &series;
+  return *metric_pool_.series.emplace_back(&series);
+}
+
+void Store::Pool::append(Series& to, const Point& point) const {
+  std::vector<Point>& points = to.points;
+  if (points.size() >= max_points) thin(points, max_points / 5);
   if (points.size() == points.capacity()) {
-    points.reserve(std::min(max_points_, (2 * points.size()) + 4));
+    points.reserve(std::min(max_points, (2 * points.size()) + 4));
   }
   points.push_back(point);
 }
 
-// Shares the limit equally among the series, after half for histograms if there are any.
-void Store::rebalance() {
-  const size_t budget = histograms_.empty() ? memory_limit_ : memory_limit_ / 2;
-  max_points_ = std::max(kMinPoints, budget / sizeof(Point) / std::max<size_t>(series_.size(), 1));
-  for (Series* series : series_) {
-    if (series->points.capacity() <= max_points_) continue;
-    if (series->points.size() > max_points_) thin(series->points, max_points_ / 5);
-    series->points.shrink_to_fit();
+void Store::Pool::share(size_t bytes) {
+  const size_t each = bytes / sizeof(Point) / std::max<size_t>(series.size(), 1);
+  // Most new series leave the quotient as it was, which keeps adding them linear.
+  const size_t before = std::exchange(max_points, std::max(kMinPoints, each));
+  if (before <= max_points) return;
+  for (Series* one : series) {
+    if (one->points.capacity() <= max_points) continue;
+    if (one->points.size() > max_points) thin(one->points, max_points / 5);
+    one->points.shrink_to_fit();
   }
+}
+
+// Metrics get a quarter of the limit, or all if there is nothing else. Histograms get half of the
+// rest.
+void Store::rebalance() {
+  const size_t for_metrics = records_.empty() ? memory_limit_ : memory_limit_ / 4;
+  const size_t rest = memory_limit_ - (metrics_.empty() ? 0 : for_metrics);
+  histogram_limit_ = histograms_.empty() ? 0 : rest / 2;
+  metric_pool_.share(for_metrics);
+  module_pool_.share(rest - histogram_limit_);
 }
 
 void Store::add_histogram(const StepRecord& record, const Summary& summary, Track& track) {
@@ -121,36 +151,77 @@ void Store::add_summary(const StepRecord& record, const Summary& summary) {
     if ((record.fields >> i & 1) == 0) continue;
     Series*& series = track.series[i];
     if (series == nullptr) series = &new_series(source, summary.field(i), record.phase);
-    append(*series,
-           {record.step, values[i], source.call, record.phase, !summary.stats.all_finite()});
+    module_pool_.append(
+        *series, {record.step, values[i], source.call, record.phase, !summary.stats.all_finite()});
   }
   if (summary.histogram) add_histogram(record, summary, track);
 }
 
 void Store::add(const StepRecord& record) {
-  const size_t series_before = series_.size() + histograms_.size();
+  const auto count = [&] { return module_pool_.series.size() + histograms_.size(); };
+  const size_t before = count();
   for (const Summary& summary : record.summaries) add_summary(record, summary);
   for (const auto& [source, value] : record.scalars) {
     Series*& series =
         scalars_[{source.node, source.direction, record.phase, source.output, source.name}];
     if (series == nullptr) series = &new_series(source, source.name, record.phase);
-    append(*series, {record.step, value, source.call, record.phase, !std::isfinite(value)});
+    module_pool_.append(*series,
+                        {record.step, value, source.call, record.phase, !std::isfinite(value)});
   }
   findings_.insert(findings_.end(), record.findings.begin(), record.findings.end());
+  if (count() != before) rebalance();
+  if (histogram_bytes_ > histogram_limit_) thin_histograms();
+}
 
-  if (series_.size() + histograms_.size() != series_before) rebalance();
-  if (histogram_bytes_ > memory_limit_ / 2) {
-    histogram_bytes_ = 0;
-    for (HistogramSeries* series : histograms_) {
-      halve(series->points);
-      for (const HistogramPoint& point : series->points) histogram_bytes_ += bytes_of(point);
-    }
+void Store::thin_histograms() {
+  histogram_bytes_ = 0;
+  for (HistogramSeries* series : histograms_) {
+    halve(series->points);
+    for (const HistogramPoint& point : series->points) histogram_bytes_ += bytes_of(point);
   }
+}
+
+void Store::add(const MetricRecord& record) {
+  const size_t before = metrics_.size();
+  for (const auto& [name, value, weight] : record.metrics) {
+    metric_pool_.append(metric(name, record.phase),
+                        {record.step, value, 0, record.phase, !std::isfinite(value)});
+  }
+  if (metrics_.size() != before) rebalance();
+}
+
+void Store::add(const Store& other) {
+  for (const ModuleRecord& theirs : other.records_) {
+    ModuleRecord& ours = module(theirs.node);
+    for (const Series& series : theirs.series) {
+      module_pool_.series.push_back(&ours.series.emplace_back(series));
+    }
+    for (const HistogramSeries& series : theirs.histograms) ours.histograms.push_back(series);
+  }
+  for (const Series& series : other.metrics_)
+    metric(series.field, series.phase).points = series.points;
+  fields_.insert(other.fields_.begin(), other.fields_.end());
+  findings_.insert(findings_.end(), other.findings_.begin(), other.findings_.end());
+  std::ranges::stable_sort(findings_, {}, &Finding::step);
+  histogram_bytes_ += other.histogram_bytes_;
+  settings.insert(other.settings.begin(), other.settings.end());
+}
+
+void Store::rewind(int64_t step) {
+  const auto drop = [step](auto& series) {
+    std::erase_if(series.points,
+                  [&](const auto& point) { return is_replaced(point.step, series.phase, step); });
+  };
+  for (Series* series : module_pool_.series) drop(*series);
+  for (HistogramSeries* series : histograms_) drop(*series);
+  std::erase_if(findings_, [&](const Finding& finding) { return finding.step >= step; });
 }
 
 size_t Store::bytes() const {
   size_t total = histogram_bytes_;
-  for (const Series* series : series_) total += series->points.capacity() * sizeof(Point);
+  for (const Pool* pool : {&module_pool_, &metric_pool_}) {
+    for (const Series* series : pool->series) total += series->points.capacity() * sizeof(Point);
+  }
   return total;
 }
 

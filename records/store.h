@@ -1,4 +1,4 @@
-// Turns step records into series, within a memory limit.
+// Turns records into series, within a memory limit.
 
 #ifndef TORCHTAP_RECORDS_STORE_H_
 #define TORCHTAP_RECORDS_STORE_H_
@@ -7,10 +7,12 @@
 #include <cstddef>
 #include <deque>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "torchtap/records/records.h"
 
 namespace torchtap::internal {
@@ -26,11 +28,23 @@ class Store {
 
   ModuleRecord& module(size_t node);
   void add(const StepRecord& record);
+  void add(const MetricRecord& record);
+  // Copies all that another store of the same tree holds.
+  void add(const Store& other);
+  // Drops the modules' points and the findings from this step on.
+  void rewind(int64_t step);
 
   const ModuleTree& tree() const { return tree_; }
   const std::vector<const ModuleRecord*>& modules() const { return in_order_; }
   const std::vector<Finding>& findings() const { return findings_; }
+  const std::deque<Series>& metrics() const { return metrics_; }
+  const absl::flat_hash_set<std::string>& fields() const { return fields_; }
+  // Both are null if there is none.
+  const ModuleRecord* find(std::string_view path) const;
+  const Series* find_metric(std::string_view name, Phase phase) const;
   size_t bytes() const;
+
+  Settings settings;
 
  private:
   using Key = std::tuple<size_t, Direction, Phase, int32_t, std::string>;
@@ -38,11 +52,20 @@ class Store {
     std::array<Series*, TensorStats::kFields.size()> series = {};
     HistogramSeries* histograms = nullptr;
   };
+  // Series that share a part of the limit equally.
+  struct Pool {
+    void append(Series& to, const Point& point) const;
+    void share(size_t bytes);
 
+    std::vector<Series*> series;
+    size_t max_points = kMinPoints;
+  };
+
+  Series& metric(const std::string& name, Phase phase);
   Series& new_series(const Source& source, std::string field, Phase phase);
   void add_summary(const StepRecord& record, const Summary& summary);
   void add_histogram(const StepRecord& record, const Summary& summary, Track& track);
-  void append(Series& series, const Point& point) const;
+  void thin_histograms();
   void rebalance();
 
   ModuleTree tree_;
@@ -52,10 +75,14 @@ class Store {
   std::vector<const ModuleRecord*> in_order_;
   absl::flat_hash_map<Key, Track> tracks_;
   absl::flat_hash_map<Key, Series*> scalars_;
-  std::vector<Series*> series_;
+  absl::flat_hash_map<std::string_view, const ModuleRecord*> by_path_;
+  absl::flat_hash_set<std::string> fields_;
+  std::deque<Series> metrics_;
+  absl::flat_hash_map<std::string_view, std::array<Series*, 2>> metrics_by_name_;  // By phase.
+  Pool module_pool_, metric_pool_;
   std::vector<HistogramSeries*> histograms_;
   std::vector<Finding> findings_;
-  size_t max_points_ = kMinPoints;
+  size_t histogram_limit_ = 0;
   size_t histogram_bytes_ = 0;
 };
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "torchtap/base/text_table.h"
 #include "torchtap/records/records.h"
 
@@ -33,7 +34,7 @@ void add_rows(const ModuleRecord& module, internal::TextTable& table) {
     return row;
   };
   for (const Series& series : module.series) {
-    if (series.phase != Phase::kTrain) continue;
+    if (series.phase != Phase::kTrain || series.points.empty()) continue;
     const size_t name_start = series.field.rfind('/') + 1;  // npos + 1 is 0.
     const std::string name = series.field.substr(name_start);
     auto& row = row_for(series.field.substr(0, std::max<size_t>(name_start, 1) - 1), series.output);
@@ -54,16 +55,37 @@ void add_rows(const ModuleRecord& module, internal::TextTable& table) {
   for (auto& [key, row] : rows) table.rows.push_back(std::move(row));
 }
 
+internal::TextTable metric_table(const Records& records) {
+  internal::TextTable table = {.rows = {{"metric", "step", "train", "step", "validation"}},
+                               .first_number = 1,
+                               .end_number = 5};
+  for (const std::string& name : records.metric_names()) {
+    std::vector<std::string>& row = table.rows.emplace_back(1, name);
+    for (const Phase phase : {Phase::kTrain, Phase::kValidation}) {
+      const Series* series = records.find_metric(name, phase);
+      row.push_back(series ? absl::StrCat(series->points.back().step) : "-");
+      row.push_back(series ? absl::StrFormat("%.4g", series->points.back().value) : "-");
+    }
+  }
+  return table;
+}
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Records& records) {
+  const internal::TextTable metrics = metric_table(records);
+  if (metrics.rows.size() > 1) stream << metrics << "\n";
+  if (!records.settings().empty()) {
+    const std::string text = absl::StrJoin(records.settings(), ", ", absl::PairFormatter("="));
+    stream << "Settings: " << internal::printable(text) << "\n\n";
+  }
   internal::TextTable table = {
       .rows = {{"path", "type", "step", "fwd mean", "fwd std", "fwd min", "fwd max", "bwd mean",
                 "bwd std", "bwd min", "bwd max", ""}},
       .first_number = 2,
       .end_number = kNotes};
   for (const ModuleRecord& module : records) add_rows(module, table);
-  stream << table;
+  if (!records.empty() || metrics.rows.size() == 1) stream << table;
   for (const Finding& finding : records.findings()) {
     stream << internal::printable(finding.message) << "\n";
   }

@@ -7,24 +7,11 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":command_line",
-        ":report_formats",
         "//base:text_table",
+        "//records:compare",
+        "//records/formats:csv",
         "//records/page",
         "//third_party:abseil",
-        "//tree:sheet",
-    ],
-)
-
-torchtap_library(
-    name = "report_formats",
-    srcs = ["report_formats.cc"],
-    hdrs = ["report_formats.h"],
-    visibility = ["//tests:__subpackages__"],
-    deps = [
-        "//records:step_record",
-        "//records/formats:record_file",
-        "//third_party:abseil",
-        "//third_party:torch",
         "//tree:sheet",
     ],
 )
@@ -36,6 +23,6 @@ torchtap_library(
     deps = [
         "//third_party:abseil",
         "//third_party:abseil_flags",  # Parsing and usage.
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )

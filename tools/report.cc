@@ -10,19 +10,22 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "torchtap/base/text_table.h"
+#include "torchtap/records/compare.h"
+#include "torchtap/records/formats/csv.h"
 #include "torchtap/records/page/html.h"
 #include "torchtap/tools/command_line.h"
-#include "torchtap/tools/report_formats.h"
 #include "torchtap/tree/sheet.h"
 
 ABSL_FLAG(std::string, format, "table", "table, html or csv");
 ABSL_FLAG(std::string, out, "", "The file to write. By default, standard output.");
 ABSL_FLAG(std::string, select, "", "A selector, such as '#features > Conv2d'.");
 ABSL_FLAG(std::string, steps, "", "FROM:UNTIL, without the end. Either may be left out.");
-ABSL_FLAG(std::string, fields, "", "For html: the fields to plot, with commas between.");
+ABSL_FLAG(std::string, fields, "",
+          "For html: the fields and metrics to plot, with commas between.");
 ABSL_FLAG(bool, log_scale, false, "For html: plot magnitudes on a logarithmic axis.");
 ABSL_FLAG(bool, validation, false, "For html: plot the validation phase.");
-ABSL_FLAG(bool, compare, false, "Name the first step and layer where two files diverge.");
+ABSL_FLAG(bool, compare, false,
+          "Name the first step and layer, or metric, where two files diverge.");
 ABSL_FLAG(double, tolerance, 1e-6, "For --compare: the relative difference that is let pass.");
 
 namespace torchtap {
@@ -85,7 +88,7 @@ int report(const std::vector<std::string>& files) {
     if (!sheet.empty() && !reader.tree().nodes.empty()) Sheet(sheet).match(reader.tree());
   } else {
     const Records all = reader.load(steps);
-    TORCH_CHECK(!all.empty() || !all.findings().empty(), files[0],
+    TORCH_CHECK(!all.empty() || !all.findings().empty() || !all.metric_names().empty(), files[0],
                 " holds no record in the chosen steps. ",
                 reader.damage().value_or(Damage{}).message);
     const Records records = sheet.empty() ? all : all.narrow(sheet);

@@ -16,9 +16,10 @@ torchtap_library(
     srcs = ["hookable.cc"],
     hdrs = ["hookable.h"],
     deps = [
+        ":known_classes",
         "//base/libtorch:module_access",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
@@ -75,11 +76,11 @@ torchtap_library(
     ],
     hdrs = ["sheet.h"],
     deps = [
-        ":hookable",
+        ":known_classes",
         ":module_tree",
         "//base:messages",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
@@ -91,6 +92,16 @@ torchtap_library(
         ":module_tree",
         "//base/libtorch:module_access",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
+    ],
+)
+
+torchtap_library(
+    name = "known_classes",
+    srcs = ["known_classes.cc"],
+    hdrs = ["known_classes.h"],
+    deps = [
+        "//base:class_name",
+        "//third_party:abseil",
     ],
 )

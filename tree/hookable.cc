@@ -1,6 +1,5 @@
 #include "torchtap/tree/hookable.h"
 
-#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <typeindex>
@@ -10,6 +9,7 @@
 #include <c10/util/Type.h>
 
 #include "absl/base/no_destructor.h"
+#include "torchtap/tree/known_classes.h"
 
 namespace torchtap::internal {
 namespace {
@@ -18,7 +18,6 @@ struct Registry {
   std::mutex mutex;
   // A class has several entries if it has several `forward`s, or torchtap is linked twice.
   std::unordered_map<std::type_index, std::vector<Interception>> classes;
-  std::vector<const std::type_info*> types;
   std::vector<std::pair<bool (*)(const Module&), Signature>> families;
 };
 
@@ -42,7 +41,7 @@ std::vector<Interception> interceptions_of(const Module& module) {
 bool register_interception(const std::type_info& type, Interception interception) {
   const std::scoped_lock lock(registry().mutex);
   registry().classes[type].push_back(std::move(interception));
-  registry().types.push_back(&type);
+  add_known_class(type);
   return true;
 }
 
@@ -87,11 +86,5 @@ void prepare_for_hooks(Module& module) {
 }
 
 Signature signature_of(const Module& module) { return interceptions_of(module).at(0).signature; }
-
-bool is_known_class(std::string_view name) {
-  const std::scoped_lock lock(registry().mutex);
-  return std::ranges::any_of(registry().types,
-                             [&](const auto* type) { return class_name(*type) == name; });
-}
 
 }  // namespace torchtap::internal

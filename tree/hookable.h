@@ -5,7 +5,6 @@
 #define TORCHTAP_TREE_HOOKABLE_H_
 
 #include <string>
-#include <string_view>
 #include <type_traits>
 #include <typeinfo>
 #include <vector>
@@ -47,9 +46,6 @@ bool is_interception_defeated(const Module& module);
 // Precondition for both: the module is hookable.
 void prepare_for_hooks(Module& module);
 Signature signature_of(const Module& module);
-
-// Whether a selector's class name is that of any registered class.
-bool is_known_class(std::string_view name);
 
 }  // namespace torchtap::internal
 

@@ -6,7 +6,7 @@
 #include <c10/util/Exception.h>
 
 #include "torchtap/base/messages.h"
-#include "torchtap/tree/hookable.h"
+#include "torchtap/tree/known_classes.h"
 
 namespace torchtap {
 

@@ -4,7 +4,6 @@
 #include <utility>
 #include <variant>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_split.h"
 #include "torchtap/accessor/machinery/handles.h"
 #include "torchtap/base/messages.h"
@@ -112,17 +111,6 @@ void check_tie(const Place& a, const Place& b, bool same_value) {
               b.describe(),
               " are one tensor. Give one value, or turn tie_weights off if they "
               "lie in different modules.");
-}
-
-void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit) {
-  absl::flat_hash_set<const Module*> seen = {&root};
-  std::vector<Module*> queue = {&root};
-  for (size_t next = 0; next < queue.size(); ++next) {
-    visit(*queue[next]);
-    for (const auto& child : children_of(*queue[next])) {
-      if (child.value() && seen.insert(child->get()).second) queue.push_back(child->get());
-    }
-  }
 }
 
 std::shared_ptr<Module> share(Module& module) { return {owner_of(module).lock(), &module}; }

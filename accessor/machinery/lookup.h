@@ -13,7 +13,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "torchtap/base/libtorch/module_access.h"
 
 namespace torchtap::internal {
@@ -79,9 +78,6 @@ void check_like(const at::Tensor& original, const at::Tensor& substitute,
 
 // Throws unless two places that hold one tensor are given one value.
 void check_tie(const Place& a, const Place& b, bool same_value);
-
-// Visits each module once, parents first, without the cost of naming them.
-void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit);
 
 // Keeps the module alive, unless no shared_ptr owns it.
 std::shared_ptr<Module> share(Module& module);

@@ -8,6 +8,7 @@ torchtap_library(
     hdrs = ["module_access.h"],
     deps = [
         ":private_member",
+        "//base:class_name",
         "//third_party:abseil",
         "//third_party:torch",
     ],

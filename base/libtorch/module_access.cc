@@ -1,16 +1,10 @@
 #include "torchtap/base/libtorch/module_access.h"
 
-#include <mutex>
-#include <string_view>
-#include <typeindex>
-#include <unordered_map>
+#include <vector>
 
-#include <c10/util/Type.h>
 #include <torch/nn/module.h>
 
-#include "absl/base/no_destructor.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "absl/container/flat_hash_set.h"
 #include "torchtap/base/libtorch/private_member.h"
 
 namespace torchtap::internal {
@@ -18,28 +12,6 @@ namespace torchtap::internal {
 TORCHTAP_OPEN_MEMBER(Parameters, Module, TensorDict, parameters_);
 TORCHTAP_OPEN_MEMBER(Buffers, Module, TensorDict, buffers_);
 TORCHTAP_OPEN_MEMBER(Children, Module, ChildDict, children_);
-
-namespace {
-
-std::string short_name(std::string_view name) {
-  absl::ConsumePrefix(&name, "torchtap::HookedImpl<");
-  std::string outermost;  // The text outside all brackets, since the last "::".
-  int depth = 0;
-  for (const char c : name) {
-    if (c == '<' || c == '(' || c == '[') {
-      ++depth;
-    } else if (c == '>' || c == ')' || c == ']') {
-      --depth;
-    } else if (depth == 0 && c == ':') {
-      outermost.clear();
-    } else if (depth == 0 && c != ' ') {
-      outermost += c;
-    }
-  }
-  return outermost == "Impl" ? outermost : std::string(absl::StripSuffix(outermost, "Impl"));
-}
-
-}  // namespace
 
 TensorDict& parameters_of(const Module& module) { return open<Parameters>(module); }
 TensorDict& buffers_of(const Module& module) { return open<Buffers>(module); }
@@ -60,17 +32,15 @@ const void* mark(Module& module) {
 
 const void* mark_of(const Module& module) { return children_of(module).key_description().data(); }
 
-const std::string& class_name(const std::type_info& type) {
-  static absl::NoDestructor<std::unordered_map<std::type_index, std::string>> names;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  auto [entry, is_new] = names->try_emplace(type);
-  if (is_new) entry->second = short_name(c10::demangle(type.name()));
-  return entry->second;
-}
-
-std::string describe(const std::type_info& type, const std::string& path) {
-  return path.empty() ? class_name(type) : absl::StrCat(class_name(type), " at '", path, "'");
+void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit) {
+  absl::flat_hash_set<const Module*> seen = {&root};
+  std::vector<Module*> queue = {&root};
+  for (size_t next = 0; next < queue.size(); ++next) {
+    visit(*queue[next]);
+    for (const auto& child : children_of(*queue[next])) {
+      if (child.value() && seen.insert(child->get()).second) queue.push_back(child->get());
+    }
+  }
 }
 
 }  // namespace torchtap::internal

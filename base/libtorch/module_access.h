@@ -11,6 +11,9 @@
 #include <ATen/core/Tensor.h>
 #include <torch/ordered_dict.h>
 
+#include "absl/functional/function_ref.h"
+#include "torchtap/base/class_name.h"
+
 namespace torch::nn {
 class Module;
 }  // namespace torch::nn
@@ -40,11 +43,8 @@ bool is_training(const Module& module);
 const void* mark(Module& module);
 const void* mark_of(const Module& module);
 
-// The class name as selectors spell it: no namespace, template arguments or `Impl`.
-const std::string& class_name(const std::type_info& type);
-
-// "Linear at 'fc'", or "Linear" for an empty path.
-std::string describe(const std::type_info& type, const std::string& path);
+// Visits each module once, parents first, without the cost of naming them.
+void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit);
 
 }  // namespace torchtap::internal
 

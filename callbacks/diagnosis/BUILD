@@ -11,7 +11,7 @@ torchtap_library(
         "//callbacks/run_record:collector",
         "//hooks:register",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 

@@ -58,7 +58,7 @@ torchtap_library(
         "//records:phase",
         "//records:series",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
         "//tree:resolve",
         "//tree:selection",
     ],

@@ -11,7 +11,7 @@ torchtap_library(
         "//hooks:call",
         "//hooks/intercept:frame",
         "//hooks/intercept:table",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 

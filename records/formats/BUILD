@@ -17,7 +17,8 @@ torchtap_library(
         ":frame_file",
         "//records:series",
         "//records:step_record",
-        "//third_party:torch",
+        "//third_party:abseil",
+        "//third_party:c10",
     ],
 )
 
@@ -30,7 +31,8 @@ torchtap_library(
         ":frame_file",
         "//records:step_record",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
+        "//third_party:re2",
     ],
 )
 
@@ -57,10 +59,33 @@ torchtap_library(
     ],
     deps = [
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 
 torchtap_proto(name = "record")
 
 torchtap_proto(name = "event")
+
+torchtap_library(
+    name = "csv",
+    srcs = ["csv.cc"],
+    hdrs = ["csv.h"],
+    deps = [
+        ":filter",
+        "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "filter",
+    srcs = ["filter.cc"],
+    hdrs = ["filter.h"],
+    deps = [
+        ":record_file",
+        "//records:step_record",
+        "//third_party:abseil",
+        "//third_party:c10",
+        "//tree:sheet",
+    ],
+)

@@ -1,5 +1,6 @@
 #include "torchtap/records/formats/codec.h"
 
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,14 @@ namespace {
 // Far above anything real, and low enough that sums cannot overflow.
 constexpr int64_t kMaxCount = int64_t{1} << 52;
 
+// A frame whose parts lie on the stack, as far as they fit.
+struct ScratchFrame {
+  alignas(16) std::array<char, 16384> block;
+  google::protobuf::Arena arena{block.data(), block.size()};
+  proto::Frame& frame = *google::protobuf::Arena::Create<proto::Frame>(&arena);
+};
+
+Phase phase(bool validation) { return validation ? Phase::kValidation : Phase::kTrain; }
 bool is_count(int64_t n) { return n >= 0 && n <= kMaxCount; }
 Direction direction(bool backward) { return backward ? Direction::kBackward : Direction::kForward; }
 
@@ -69,7 +78,7 @@ bool read(const proto::Summary& in, Summary& out) {
 }
 
 bool read(const proto::Step& in, size_t num_nodes, StepRecord& out) {
-  out = {in.step(), in.validation() ? Phase::kValidation : Phase::kTrain, in.fields()};
+  out = {in.step(), phase(in.validation()), in.fields()};
   out.summaries.reserve(in.summaries_size());
   for (const proto::Summary& summary : in.summaries()) {
     if (summary.source().node() >= num_nodes || !read(summary, out.summaries.emplace_back()))
@@ -87,6 +96,22 @@ bool read(const proto::Step& in, size_t num_nodes, StepRecord& out) {
   return is_count(in.step());
 }
 
+bool read(const proto::Metrics& in, MetricRecord& out) {
+  if (in.values_size() != in.names_size() || in.weights_size() != in.names_size()) return false;
+  out = {in.step(), phase(in.validation())};
+  out.metrics.reserve(in.names_size());
+  for (int i = 0; i < in.names_size(); ++i) {
+    out.metrics.push_back({std::string(in.names(i)), in.values(i), in.weights(i)});
+  }
+  return is_count(in.step());
+}
+
+bool read(const proto::Settings& in, Settings& out) {
+  if (in.keys_size() != in.values_size()) return false;
+  for (int i = 0; i < in.keys_size(); ++i) out.emplace(in.keys(i), in.values(i));
+  return true;
+}
+
 bool read(const proto::Header& in, ModuleTree& out) {
   std::vector<size_t> depths;
   for (const proto::Node& node : in.nodes()) {
@@ -102,11 +127,11 @@ bool read(const proto::Header& in, ModuleTree& out) {
 
 }  // namespace
 
-std::string encode(const ModuleTree& tree) {
+std::string encode(const ModuleTree& tree, uint32_t minor_version) {
   proto::Frame frame;
   proto::Header& header = *frame.mutable_header();
   header.set_major_version(kMajorVersion);
-  header.set_minor_version(kMinorVersion);
+  header.set_minor_version(minor_version);
   for (const ModuleTree::Node& node : tree.nodes) {
     proto::Node& out = *header.add_nodes();
     out.set_name(node.name);
@@ -118,8 +143,8 @@ std::string encode(const ModuleTree& tree) {
 }
 
 std::string encode(const StepRecord& record) {
-  google::protobuf::Arena arena;
-  auto& frame = *google::protobuf::Arena::Create<proto::Frame>(&arena);
+  ScratchFrame scratch;
+  proto::Frame& frame = scratch.frame;
   proto::Step& step = *frame.mutable_step();
   step.set_step(record.step);
   step.set_validation(record.phase == Phase::kValidation);
@@ -142,16 +167,38 @@ std::string encode(const StepRecord& record) {
   return frame.SerializeAsString();
 }
 
+std::string encode(const MetricRecord& record) {
+  ScratchFrame scratch;
+  proto::Metrics& out = *scratch.frame.mutable_metrics();
+  out.set_step(record.step);
+  out.set_validation(record.phase == Phase::kValidation);
+  for (const auto& [name, value, weight] : record.metrics) {
+    out.add_names(name);
+    out.add_values(value);
+    out.add_weights(weight);
+  }
+  return scratch.frame.SerializeAsString();
+}
+
+std::string encode(const Settings& settings) {
+  proto::Frame frame;
+  proto::Settings& out = *frame.mutable_settings();
+  for (const auto& [key, value] : settings) {
+    out.add_keys(key);
+    out.add_values(value);
+  }
+  return frame.SerializeAsString();
+}
+
 std::string encode(RunEnd end) {
   proto::Frame frame;
   frame.mutable_run_end()->set_next_step(end.next_step);
   return frame.SerializeAsString();
 }
 
-std::variant<Malformed, Unknown, Header, StepRecord, RunEnd> decode(std::string_view payload,
-                                                                    size_t num_nodes) {
-  google::protobuf::Arena arena;
-  auto& frame = *google::protobuf::Arena::Create<proto::Frame>(&arena);
+Content decode(std::string_view payload, size_t num_nodes) {
+  ScratchFrame scratch;
+  proto::Frame& frame = scratch.frame;
   if (!frame.ParseFromString(payload)) return Malformed();
   if (frame.has_header()) {
     Header header = {frame.header().major_version(), {}};
@@ -159,6 +206,10 @@ std::variant<Malformed, Unknown, Header, StepRecord, RunEnd> decode(std::string_
     if (header.major_version > 0 && read(frame.header(), header.tree)) return header;
   } else if (frame.has_step()) {
     if (StepRecord record; read(frame.step(), num_nodes, record)) return record;
+  } else if (frame.has_metrics()) {
+    if (MetricRecord record; read(frame.metrics(), record)) return record;
+  } else if (frame.has_settings()) {
+    if (Settings settings; read(frame.settings(), settings)) return settings;
   } else if (frame.has_run_end()) {
     if (is_count(frame.run_end().next_step())) return RunEnd{frame.run_end().next_step()};
   } else {

@@ -9,12 +9,13 @@
 #include <string_view>
 #include <variant>
 
+#include "torchtap/records/metric.h"
 #include "torchtap/records/step_record.h"
 
 namespace torchtap::internal {
 
 inline constexpr uint32_t kMajorVersion = 1;
-inline constexpr uint32_t kMinorVersion = 0;
+inline constexpr uint32_t kMinorVersion = 1;
 
 struct Header {
   uint32_t major_version;
@@ -26,13 +27,17 @@ struct RunEnd {
 struct Unknown {};
 struct Malformed {};
 
-std::string encode(const ModuleTree& tree);
+std::string encode(const ModuleTree& tree, uint32_t minor_version = kMinorVersion);
 std::string encode(const StepRecord& record);
+std::string encode(const MetricRecord& record);
+std::string encode(const Settings& settings);
 std::string encode(RunEnd end);
 
+using Content =
+    std::variant<Malformed, Unknown, Header, StepRecord, MetricRecord, Settings, RunEnd>;
+
 // Trusts nothing in the payload. A step may refer to nodes below `num_nodes`.
-std::variant<Malformed, Unknown, Header, StepRecord, RunEnd> decode(std::string_view payload,
-                                                                    size_t num_nodes);
+Content decode(std::string_view payload, size_t num_nodes);
 
 }  // namespace torchtap::internal
 

@@ -65,15 +65,19 @@ bool RecordReader::read_payload() {
   return status == FrameStatus::kOk;
 }
 
-std::optional<StepRecord> RecordReader::next() {
+std::optional<RecordReader::Entry> RecordReader::next_entry() {
+  const auto noted = [this](auto& record) {
+    next_step_ = std::max(next_step_, record.step + (record.phase == Phase::kTrain ? 1 : 0));
+    return std::move(record);
+  };
   while (read_payload()) {
     auto frame = internal::decode(payload_, tree_.nodes.size());
-    if (auto* record = std::get_if<StepRecord>(&frame)) {
-      next_step_ = std::max(next_step_, record->step + (record->phase == Phase::kTrain ? 1 : 0));
-      return std::move(*record);
-    }
+    if (auto* record = std::get_if<StepRecord>(&frame)) return noted(*record);
+    if (auto* record = std::get_if<MetricRecord>(&frame)) return noted(*record);
     if (const auto* end = std::get_if<internal::RunEnd>(&frame)) {
       next_step_ = std::max(next_step_, end->next_step);
+    } else if (auto* settings = std::get_if<Settings>(&frame)) {
+      settings_ = std::move(*settings);
     } else if (!std::holds_alternative<internal::Unknown>(frame)) {
       note_damage("the frame's content is not a valid record");
     }
@@ -81,11 +85,20 @@ std::optional<StepRecord> RecordReader::next() {
   return std::nullopt;
 }
 
+std::optional<StepRecord> RecordReader::next() {
+  while (std::optional<Entry> entry = next_entry()) {
+    if (auto* record = std::get_if<StepRecord>(&*entry)) return std::move(*record);
+  }
+  return std::nullopt;
+}
+
 Records RecordReader::load(const LoadOptions& options) {
   auto store = std::make_shared<internal::Store>(tree_, options.memory_limit());
-  while (const std::optional<StepRecord> record = next()) {
-    if (options.contains(record->step)) store->add(*record);
-  }
+  const auto keep = [&](const auto& record) {
+    if (options.contains(record.step)) store->add(record);
+  };
+  while (const std::optional<Entry> entry = next_entry()) std::visit(keep, *entry);
+  store->settings = settings_;
   return Records(std::move(store));
 }
 

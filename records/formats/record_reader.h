@@ -15,6 +15,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include <torch/arg.h>
 
@@ -47,11 +48,16 @@ class RecordReader {
   // Empty if the file ends inside its header.
   const ModuleTree& tree() const { return tree_; }
 
-  // The next record, or nothing at the end of the file or at damage.
+  using Entry = std::variant<StepRecord, MetricRecord>;
+  // The next record of a recorder, and the next of either kind. Nothing at the end of the file or
+  // at damage.
   std::optional<StepRecord> next();
+  std::optional<Entry> next_entry();
   // The rest of the records, as series.
   Records load(const LoadOptions& options = {});
 
+  // Of the latest run that has been read so far.
+  const Settings& settings() const { return settings_; }
   const std::optional<Damage>& damage() const { return damage_; }
   // The step at which a run would continue what has been read so far.
   int64_t next_step() const { return next_step_; }
@@ -65,6 +71,7 @@ class RecordReader {
   std::string payload_;
   uint64_t offset_ = 0, next_offset_ = 0;
   ModuleTree tree_;
+  Settings settings_;
   std::optional<Damage> damage_;
   int64_t next_step_ = 0;
 };

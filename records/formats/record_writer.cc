@@ -1,10 +1,13 @@
 #include "torchtap/records/formats/record_writer.h"
 
 #include <fstream>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include <c10/util/Exception.h>
 
+#include "absl/functional/overload.h"
 #include "torchtap/records/formats/codec.h"
 #include "torchtap/records/formats/internal/frame_file.h"
 #include "torchtap/records/formats/internal/framing.h"
@@ -40,7 +43,8 @@ int64_t RecordWriter::start(const ModuleTree& tree) {
   auto file = std::make_unique<internal::FrameFile>(path_, options_);
   std::string header = internal::encode(tree);
   next_step_ = 0;
-  if (is_torn_header(path_, file->size(), header)) {
+  if (is_torn_header(path_, file->size(), header) ||
+      is_torn_header(path_, file->size(), internal::encode(tree, /*minor_version=*/0))) {
     file->truncate(0);
     file->append([header = std::move(header)] { return header; });
     file->flush();
@@ -62,9 +66,50 @@ int64_t RecordWriter::start(const ModuleTree& tree) {
   return next_step_;
 }
 
-void RecordWriter::write(std::shared_ptr<const StepRecord> record) {
+internal::FrameFile& RecordWriter::file() const {
   TORCH_CHECK(file_, "The RecordWriter for ", path_, " has not been started.");
-  file_->append([record = std::move(record)] { return internal::encode(*record); });
+  return *file_;
+}
+
+void RecordWriter::rewind(int64_t step) {
+  if (step >= next_step_) return;
+  file().flush();
+  const auto is_old = absl::Overload{
+      [&](const StepRecord& record) { return is_replaced(record.step, record.phase, step); },
+      [&](const MetricRecord& record) { return is_replaced(record.step, record.phase, step); },
+      [&](const internal::RunEnd& end) { return end.next_step > step; },
+      [](const auto& /*other*/) { return false; }};
+  // Metrics may be written late, so a few frames after the cut belong before it.
+  std::vector<std::string> late;
+  std::optional<uint64_t> cut;
+  std::ifstream in(path_, std::ios::binary);
+  uint64_t offset = 0;
+  for (std::string payload; internal::read_frame(in, payload) == internal::FrameStatus::kOk;
+       offset += payload.size() + internal::kFrameOverhead) {
+    if (std::visit(is_old, internal::decode(payload, tree_.nodes.size()))) {
+      cut = cut.value_or(offset);
+    } else if (cut) {
+      late.push_back(payload);
+    }
+  }
+  file().truncate(cut.value_or(offset));
+  late.push_back(internal::encode(internal::RunEnd{step}));
+  for (std::string& payload : late)
+    file().append([payload = std::move(payload)] { return payload; });
+  file().flush();
+  next_step_ = step;
+}
+
+void RecordWriter::write_settings(const Settings& settings) {
+  file().append([settings] { return internal::encode(settings); });
+}
+
+void RecordWriter::write(std::shared_ptr<const StepRecord> record) {
+  file().append([record = std::move(record)] { return internal::encode(*record); });
+}
+
+void RecordWriter::write_metrics(const std::shared_ptr<const MetricRecord>& record) {
+  file().append([record] { return internal::encode(*record); });
 }
 
 void RecordWriter::flush() {

@@ -1,10 +1,11 @@
-// Appends everything that recorders take to a record file, as the run goes.
+// Appends everything that a run records to a record file, as the run goes.
 //
-//   watch.add_sink(std::make_shared<tt::RecordWriter>("out/run.ttrec"));
+//   callbacks.add_sink(std::make_shared<tt::RecordWriter>("out/run.ttrec"));
 //
 // If the file exists, the run continues its steps, and only a half-written last frame is removed.
-// Starting throws if that file is of another model, is corrupt, or is no record file. A write
-// error is thrown from the next sampled batch, or from the end of the run.
+// A run that states an earlier first step replaces the file's records from there on. Starting
+// throws if the file is of another model, is corrupt, or is no record file. A write error is thrown
+// from a later batch, or from the end of the run.
 
 #ifndef TORCHTAP_RECORDS_FORMATS_RECORD_WRITER_H_
 #define TORCHTAP_RECORDS_FORMATS_RECORD_WRITER_H_
@@ -14,7 +15,7 @@
 #include <memory>
 
 #include "torchtap/records/formats/writer_options.h"
-#include "torchtap/records/step_record.h"
+#include "torchtap/records/sink.h"
 
 namespace torchtap {
 namespace internal {
@@ -31,10 +32,15 @@ class RecordWriter : public Sink {
   void flush();
 
   int64_t start(const ModuleTree& tree) override;
+  void rewind(int64_t step) override;
+  void write_settings(const Settings& settings) override;
   void write(std::shared_ptr<const StepRecord> record) override;
+  void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   void finish(int64_t next_step) override;
 
  private:
+  internal::FrameFile& file() const;
+
   std::filesystem::path path_;
   WriterOptions options_;
   std::unique_ptr<internal::FrameFile> file_;

@@ -8,7 +8,10 @@
 
 #include <c10/util/Exception.h>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "re2/re2.h"
 #include "torchtap/records/formats/event.pb.h"
 #include "torchtap/records/formats/internal/frame_file.h"
 #include "torchtap/records/values.h"
@@ -22,15 +25,27 @@ double seconds_now() {
   return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
 }
 
+// TensorBoard cannot read an event that holds a tag that is not UTF-8, so such a tag is escaped.
+std::string as_utf8(std::string text) {
+  static const LazyRE2 kUtf8 = {
+      R"((?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|)"
+      R"((?:[\xe1-\xec\xee\xef]|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f]))"
+      R"([\x80-\xbf])[\x80-\xbf])*)",
+      RE2::Latin1};
+  if (std::ranges::all_of(text, absl::ascii_isascii) || RE2::FullMatch(text, *kUtf8)) return text;
+  return absl::CHexEscape(text);
+}
+
+std::string_view prefix(Phase phase) { return phase == Phase::kTrain ? "" : "validation."; }
+
 // TensorBoard groups tags by what comes before the first slash.
 std::string tag(const ModuleTree& tree, Phase phase, const Source& source, std::string field) {
   std::ranges::replace(field, '/', '.');
-  std::string text =
-      absl::StrCat(phase == Phase::kTrain ? "" : "validation.", name_of(source.direction), ".",
-                   field, "/", source.node == 0 ? "(root)" : tree.path(source.node));
+  std::string text = absl::StrCat(prefix(phase), name_of(source.direction), ".", field, "/",
+                                  source.node == 0 ? "(root)" : tree.path(source.node));
   if (source.output != 0) absl::StrAppend(&text, ".out", source.output);
   if (source.call != 0) absl::StrAppend(&text, ".call", source.call);
-  return text;
+  return as_utf8(std::move(text));
 }
 
 void fill(board::Buckets& out, const Histogram& histogram, const TensorStats& stats) {
@@ -72,6 +87,18 @@ std::string encode(const ModuleTree& tree, const StepRecord& record, double wall
   return event.SerializeAsString();
 }
 
+std::string encode(const MetricRecord& record, double wall_time) {
+  board::Event event;
+  event.set_wall_time(wall_time);
+  event.set_step(record.step);
+  for (const Metric& metric : record.metrics) {
+    board::Value& value = *event.mutable_values()->add_value();
+    value.set_tag(as_utf8(absl::StrCat(prefix(record.phase), "metric/", metric.name)));
+    value.set_scalar(static_cast<float>(metric.value));
+  }
+  return event.SerializeAsString();
+}
+
 }  // namespace
 
 TensorBoardWriter::TensorBoardWriter(std::filesystem::path folder, const WriterOptions& options)
@@ -104,11 +131,29 @@ int64_t TensorBoardWriter::start(const ModuleTree& tree) {
   return 0;
 }
 
-void TensorBoardWriter::write(std::shared_ptr<const StepRecord> record) {
+internal::FrameFile& TensorBoardWriter::file() const {
   TORCH_CHECK(file_, "The TensorBoardWriter for ", folder_, " has not been started.");
-  file_->append([this, record = std::move(record), now = seconds_now()] {
+  return *file_;
+}
+
+void TensorBoardWriter::rewind(int64_t step) {
+  file().append([step, now = seconds_now()] {
+    board::Event event;
+    event.set_wall_time(now);
+    event.set_step(step);
+    event.mutable_session()->set_status(1);
+    return event.SerializeAsString();
+  });
+}
+
+void TensorBoardWriter::write(std::shared_ptr<const StepRecord> record) {
+  file().append([this, record = std::move(record), now = seconds_now()] {
     return encode(tree_, *record, now);
   });
+}
+
+void TensorBoardWriter::write_metrics(const std::shared_ptr<const MetricRecord>& record) {
+  file().append([record, now = seconds_now()] { return encode(*record, now); });
 }
 
 void TensorBoardWriter::finish(int64_t /*next_step*/) {

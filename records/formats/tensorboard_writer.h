@@ -1,8 +1,8 @@
-// Writes scalars and histograms for TensorBoard.
+// Writes metrics, scalars and histograms for TensorBoard.
 //
-//   watch.add_sink(std::make_shared<tt::TensorBoardWriter>("out"));
+//   callbacks.add_sink(std::make_shared<tt::TensorBoardWriter>("out"));
 //
-// Tags read "forward.mean/layers.0", so TensorBoard groups them by direction and statistic.
+// Tags read "metric/loss" and "forward.mean/layers.0", so TensorBoard groups them by statistic.
 // Validation adds "validation." in front; a later output or call adds ".out1" or ".call1" behind.
 // Each run starts a new event file in the folder. Steps resume only through a RecordWriter, a
 // persistent recorder or `first_step`.
@@ -15,7 +15,7 @@
 #include <memory>
 
 #include "torchtap/records/formats/writer_options.h"
-#include "torchtap/records/step_record.h"
+#include "torchtap/records/sink.h"
 
 namespace torchtap {
 namespace internal {
@@ -28,10 +28,14 @@ class TensorBoardWriter : public Sink {
   ~TensorBoardWriter() override;
 
   int64_t start(const ModuleTree& tree) override;
+  void rewind(int64_t step) override;
   void write(std::shared_ptr<const StepRecord> record) override;
+  void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   void finish(int64_t next_step) override;
 
  private:
+  internal::FrameFile& file() const;
+
   std::filesystem::path folder_;
   WriterOptions options_;
   ModuleTree tree_;  // The file's thread reads it, so it must outlive the file.

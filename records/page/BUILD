@@ -18,6 +18,6 @@ torchtap_library(
         "//base:messages",
         "//records:series",
         "//third_party:abseil",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )

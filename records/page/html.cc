@@ -1,6 +1,7 @@
 #include "torchtap/records/page/html.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -22,6 +23,9 @@ using internal::Line;
 constexpr size_t kPointsOnPage = 500000;
 constexpr size_t kPointsOnLine = 1440;
 constexpr size_t kHistogramModules = 16;
+constexpr size_t kMetricCharts = 100;
+
+constexpr std::array kPhases = {Phase::kTrain, Phase::kValidation};
 
 constexpr std::string_view kStyle = R"(<style>
 body{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:1280px;margin:24px auto;padding:0 16px}
@@ -31,19 +35,21 @@ figure{margin:4px 0}figcaption{font-size:13px;color:#5b6474;text-align:center;ov
 svg{width:100%;fill:none}text{font-size:11px;fill:#5b6474}.x{text-anchor:middle}.y{text-anchor:end}
 .g{stroke:#e6e9ef}.c{shape-rendering:crispEdges}.bad{stroke:#d11;stroke-width:2;opacity:.55}
 .l{stroke-width:1.3;stroke-linecap:round;stroke-linejoin:round;opacity:.85}.l:hover{stroke:#000;stroke-width:3}
+.dot{stroke-width:6;stroke-linecap:round}b.train{color:#2876aa}b.validation{color:#c85a00}
 .findings{background:#fff4f2;border-left:4px solid #d11;padding:8px 8px 8px 28px;max-height:16em;overflow:auto}
+.settings span{display:inline-block;margin-right:16px;font-size:13px;overflow-wrap:anywhere}code{font-weight:600}
 .legend{font-size:12px;max-height:8em;overflow:auto}.legend span{display:inline-block;margin-right:10px;padding-left:4px;border-left:12px solid}
 </style>)";
 
 class Page {
  public:
-  Page(const Records& records, const PlotOptions& options)
-      : records_(records), options_(options), fields_(records.fields()) {
-    for (const std::string& field : options.fields()) {
-      TORCH_CHECK(std::ranges::count(fields_, field) > 0, "The field '", field,
-                  "' is not recorded. ", internal::nearest_names(field, fields_));
+  Page(const Records& records, const PlotOptions& options) : records_(records), options_(options) {
+    choose_fields();
+    for (const std::string& name : metrics_) {
+      for (const Phase phase : kPhases) {
+        if (const Series* series = records.find_metric(name, phase)) note_points(*series);
+      }
     }
-    if (!options.fields().empty()) fields_ = options.fields();
     for (const ModuleRecord& module : records) {
       for (const Series& series : module.series) {
         num_lines_ += std::ranges::count(fields_, series.field) > 0 && note_steps(series) ? 1 : 0;
@@ -66,7 +72,8 @@ class Page {
         "<p class=note>%d modules, %s steps %.0f to %.0f. Red marks steps with NaN or "
         "infinity. Point at a line for its module.</p>\n",
         records_.size(), name_of(options_.phase()), steps_.low, steps_.high);
-    absl::StrAppend(&html, findings, render_legend(), render_heat_maps());
+    absl::StrAppend(&html, findings, render_metrics(), render_settings(), render_legend(),
+                    render_heat_maps());
     for (const std::string& field : fields_) html += render_field(field);
     return absl::StrCat(html, render_histograms(), "</html>\n");
   }
@@ -76,13 +83,90 @@ class Page {
     return step >= options_.from_step() && step < options_.until_step();
   }
 
-  template <typename AnySeries>
-  bool note_steps(const AnySeries& series) {
-    if (series.phase != options_.phase()) return false;
+  void choose_fields() {
+    const std::vector<std::string> fields = records_.fields();
+    const std::vector<std::string> metrics = records_.metric_names();
+    for (const std::string& name : options_.fields()) {
+      const bool is_field = std::ranges::count(fields, name) > 0;
+      const bool is_metric = std::ranges::count(metrics, name) > 0;
+      if (is_field) fields_.push_back(name);
+      if (is_metric) metrics_.push_back(name);
+      if (is_field || is_metric) continue;
+      std::vector<std::string> known = fields;
+      known.insert(known.end(), metrics.begin(), metrics.end());
+      TORCH_CHECK(false, "The field '", name, "' is not recorded. ",
+                  internal::nearest_names(name, known));
+    }
+    if (options_.fields().empty()) fields_ = fields;
+    if (metrics_.empty()) metrics_ = metrics;
+  }
+
+  void note_points(const auto& series) {
     for (const auto& point : series.points) {
       if (in_range(point.step)) steps_.include(static_cast<double>(point.step));
     }
-    return true;
+  }
+
+  bool note_steps(const auto& series) {
+    if (series.phase == options_.phase()) note_points(series);
+    return series.phase == options_.phase();
+  }
+
+  std::vector<Point> points_of(const Series& series) const {
+    std::vector<Point> points;
+    std::ranges::copy_if(series.points, std::back_inserter(points),
+                         [&](const Point& point) { return in_range(point.step); });
+    return points;
+  }
+
+  std::string draw(const std::string& caption, std::vector<Line> lines, size_t max_points) const {
+    for (Line& line : lines) {
+      for (Point& point : line.points) {
+        if (options_.transform()) point.value = options_.transform()(point.value);
+        if (options_.log_scale()) point.value = std::log10(std::abs(point.value));
+      }
+    }
+    return line_chart(caption, std::move(lines), steps_, options_.log_scale(), max_points);
+  }
+
+  std::string render_metric(const std::string& name) const {
+    std::string caption = name;
+    std::vector<Line> lines;
+    for (const Phase phase : kPhases) {
+      const Series* series = records_.find_metric(name, phase);
+      std::vector<Point> points = series == nullptr ? std::vector<Point>() : points_of(*series);
+      if (points.empty()) continue;
+      absl::StrAppendFormat(&caption, "%s %s %.4g", lines.empty() ? ": last" : ",", name_of(phase),
+                            points.back().value);
+      const bool dotted = points.size() <= 50;
+      lines.emplace_back(std::string(name_of(phase)),
+                         phase == Phase::kTrain ? "#2876aa" : "#c85a00", std::move(points), dotted);
+    }
+    return draw(caption, std::move(lines), kPointsOnLine);
+  }
+
+  std::string render_metrics() const {
+    if (metrics_.empty()) return "";
+    const size_t shown = std::min(metrics_.size(), kMetricCharts);
+    std::string html =
+        "<h2>Metrics</h2><p class=note><b class=train>Training</b>, and a point for each "
+        "<b class=validation>validation</b> pass.";
+    if (shown < metrics_.size()) {
+      absl::StrAppend(&html, " These are the first ", shown, " of ", metrics_.size(),
+                      "; name others as fields.");
+    }
+    html += "</p><div class=pair>";
+    for (size_t i = 0; i < shown; ++i) html += render_metric(metrics_[i]);
+    return html + "</div>\n";
+  }
+
+  std::string render_settings() const {
+    if (records_.settings().empty()) return "";
+    std::string html = "<h2>Settings</h2><p class=settings>";
+    for (const auto& [key, value] : records_.settings()) {
+      absl::StrAppend(&html, "<span>", escape(key), " <code>", escape(value), "</code></span> ");
+    }
+    return html + "</p>\n";
   }
 
   std::string colour_of(size_t module) const {
@@ -102,9 +186,7 @@ class Page {
         if (series.field != field || series.direction != direction ||
             series.phase != options_.phase())
           continue;
-        Line& line = lines.emplace_back(label_of(records_[m], series.output), colour_of(m));
-        std::ranges::copy_if(series.points, std::back_inserter(line.points),
-                             [&](const Point& point) { return in_range(point.step); });
+        lines.emplace_back(label_of(records_[m], series.output), colour_of(m), points_of(series));
       }
     }
     return lines;
@@ -129,7 +211,8 @@ class Page {
   }
 
   std::string render_legend() const {
-    std::string html = "<p class=legend>";
+    if (records_.empty()) return "";
+    std::string html = "<h2>Layers</h2><p class=legend>";
     for (size_t m = 0; m < records_.size(); ++m) {
       absl::StrAppendFormat(&html, R"(<span style="border-color:%s" title="%s">%s</span>)",
                             colour_of(m), escape(records_[m].type), escape(label_of(records_[m])));
@@ -148,18 +231,10 @@ class Page {
   std::string render_field(const std::string& field) const {
     const size_t max_points =
         std::min(kPointsOnLine, kPointsOnPage / std::max<size_t>(num_lines_, 1));
-    return section(options_.log_scale() ? field + " (magnitude, log scale)" : field,
-                   [&](Direction direction) {
-                     std::vector<Line> lines = lines_of(field, direction);
-                     for (Line& line : lines) {
-                       for (Point& point : line.points) {
-                         if (options_.transform()) point.value = options_.transform()(point.value);
-                         if (options_.log_scale()) point.value = std::log10(std::abs(point.value));
-                       }
-                     }
-                     return line_chart(std::string(name_of(direction)), std::move(lines), steps_,
-                                       options_.log_scale(), max_points);
-                   });
+    return section(
+        options_.log_scale() ? field + " (magnitude, log scale)" : field, [&](Direction direction) {
+          return draw(std::string(name_of(direction)), lines_of(field, direction), max_points);
+        });
   }
 
   // Of the module's first output, or else of its first named tensor.
@@ -206,7 +281,7 @@ class Page {
 
   const Records& records_;
   const PlotOptions& options_;
-  std::vector<std::string> fields_;
+  std::vector<std::string> fields_, metrics_;
   internal::Range steps_;
   size_t num_lines_ = 0;
 };

@@ -21,11 +21,12 @@ namespace torchtap {
 
 struct PlotOptions {
   TORCH_ARG(std::string, title) = "torchtap report";
-  // By default every field, users' own included.
+  // By default every field, users' own included. All metrics are shown unless some are named here.
   TORCH_ARG(std::vector<std::string>, fields);
   // A range of steps, without its end.
   TORCH_ARG(int64_t, from_step) = 0;
   TORCH_ARG(int64_t, until_step) = std::numeric_limits<int64_t>::max();
+  // For the modules. Metrics show both phases.
   TORCH_ARG(Phase, phase) = Phase::kTrain;
   // Plots magnitudes on a logarithmic axis, without the zeros.
   TORCH_ARG(bool, log_scale) = false;

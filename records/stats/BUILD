@@ -5,20 +5,20 @@ package(default_visibility = ["//:records_users"])
 torchtap_library(
     name = "stats",
     srcs = [
-        "histogram.cc",
         "internal/dense_values.cc",
         "internal/parallel.cc",
-        "tensor_stats.cc",
+        "make_histogram.cc",
+        "summarize.cc",
     ],
     hdrs = [
-        "histogram.h",
         "internal/dense_values.h",
         "internal/parallel.h",
         "on_device.h",
-        "tensor_stats.h",
+        "summarize.h",
     ],
     deps = [
         ":kernels",
+        "//records:summaries",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -27,10 +27,10 @@ torchtap_library(
 torchtap_library(
     name = "kernels",
     srcs = ["internal/kernels.cc"],
-    hdrs = [
-        "internal/kernels.h",
-        "internal/moments.h",
-    ],
+    hdrs = ["internal/kernels.h"],
     textual_hdrs = ["internal/kernels.cc"],
-    deps = ["//third_party:highway"],
+    deps = [
+        "//records:summaries",
+        "//third_party:highway",
+    ],
 )

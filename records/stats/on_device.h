@@ -6,8 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "torchtap/records/stats/histogram.h"
-#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/records/stats/summarize.h"
 
 namespace torchtap::internal {
 

@@ -25,8 +25,8 @@ torchtap_test(
     data = ["testdata/version1.ttrec"],
     deps = [
         "//callbacks",
+        "//records",
         "//tests/fuzz:records",
-        "//tools:report_formats",
     ],
 )
 

@@ -9,10 +9,11 @@
 #include <sstream>
 
 #include "torchtap/callbacks/callbacks.h"
+#include "torchtap/records/compare.h"
+#include "torchtap/records/formats/csv.h"
 #include "torchtap/records/store.h"
 #include "torchtap/tests/fuzz/records.h"
 #include "torchtap/tests/support.h"
-#include "torchtap/tools/report_formats.h"
 
 namespace torchtap {
 namespace {

@@ -11,7 +11,7 @@ torchtap_library(
     hdrs = ["parsers.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//third_party:torch",
+        "//third_party:c10",
         "//tree:path",
         "//tree:sheet",
     ],
@@ -33,7 +33,7 @@ torchtap_library(
         "//records/formats:frame_file",
         "//records/formats:record_file",
         "//records/page",
-        "//third_party:torch",
+        "//third_party:c10",
     ],
 )
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -68,50 +69,72 @@ void FrameFile::append(std::function<std::string()> payload) {
 
 void FrameFile::flush() {
   std::unique_lock lock(mutex_);
-  urgent_ = true;
+  urgent_ = must_sync_ = true;
   changed_.notify_all();
-  changed_.wait(lock, [this] { return error_ || written_ == appended_; });
+  changed_.wait(lock, [this] { return error_ || synced_ == appended_; });
   if (error_) std::rethrow_exception(error_);
 }
 
-void FrameFile::write(const std::vector<std::function<std::string()>>& payloads) {
-  std::string frame;
-  for (const auto& payload : payloads) {
-    frame.clear();
-    append_frame(payload(), frame);
-    for (std::string_view rest = frame; !rest.empty();) {
-      const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
-      if (count >= 0) {
-        rest.remove_prefix(count);
-      } else if (const int error = errno; error != EINTR) {
-        truncate(size_);
-        fail("write to", error);
-      }
+// `ends` holds where each frame ends, so that a failure can keep those that are whole.
+void FrameFile::write_frames(const std::string& frames, const std::vector<size_t>& ends) {
+  for (size_t done = 0; done < frames.size();) {
+    const ssize_t count = ::write(descriptor_, frames.data() + done, frames.size() - done);
+    if (count >= 0) {
+      done += count;
+    } else if (const int error = errno; error != EINTR) {
+      const auto whole = std::ranges::upper_bound(ends, done);
+      truncate(size_ + (whole == ends.begin() ? 0 : whole[-1]));
+      fail("write to", error);
     }
-    size_ += frame.size();
   }
-  if (!payloads.empty() && fdatasync(descriptor_) != 0) fail("sync", errno);
+  size_ += frames.size();
 }
 
+void FrameFile::write(const std::vector<std::function<std::string()>>& payloads) {
+  constexpr size_t kBytesAtOnce = size_t{64} << 10;
+  for (size_t next = 0; next < payloads.size();) {
+    std::string frames;
+    std::vector<size_t> ends;
+    while (next < payloads.size() && frames.size() < kBytesAtOnce) {
+      append_frame(payloads[next++](), frames);
+      ends.push_back(frames.size());
+    }
+    write_frames(frames, ends);
+  }
+}
+
+// A queue that fills is written at once, but synced only when that is due: a sync takes as long as
+// thousands of small frames.
 void FrameFile::work() {
+  using Clock = std::chrono::steady_clock;
   std::unique_lock lock(mutex_);
-  while (!error_ && !(stopping_ && queue_.empty())) {
-    changed_.wait_for(lock, options_.flush_interval(), [this] { return urgent_; });
+  Clock::time_point synced_at = Clock::now();
+  const auto time_left = [&] {
+    return options_.flush_interval() -
+           std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - synced_at);
+  };
+  while (!error_ && !(stopping_ && synced_ == appended_)) {
+    changed_.wait_for(lock, time_left(), [this] { return urgent_; });
     urgent_ = stopping_;
+    const bool sync = std::exchange(must_sync_, false) || stopping_ || time_left().count() <= 0;
+    const uint64_t appended = appended_;
     auto payloads = std::exchange(queue_, {});
-    const size_t count = payloads.size();
     changed_.notify_all();
     lock.unlock();
     std::exception_ptr error;
     try {
       write(payloads);
+      if (sync && appended > synced_ && fdatasync(descriptor_) != 0) fail("sync", errno);
     } catch (...) {
       error = std::current_exception();
     }
     payloads.clear();
     lock.lock();
     error_ = error;
-    written_ += count;
+    if (sync) {
+      synced_ = appended;
+      synced_at = Clock::now();
+    }
     changed_.notify_all();
   }
 }

@@ -28,7 +28,7 @@ class FrameFile {
   FrameFile(const FrameFile&) = delete;
   FrameFile& operator=(const FrameFile&) = delete;
 
-  // Both only before the first `append`.
+  // Both only while nothing is queued: before the first `append`, or after `flush`.
   uint64_t size() const { return size_; }
   void truncate(uint64_t size);
 
@@ -40,6 +40,7 @@ class FrameFile {
  private:
   void work();
   void write(const std::vector<std::function<std::string()>>& payloads);
+  void write_frames(const std::string& frames, const std::vector<size_t>& ends);
   [[noreturn]] void fail(const std::string& action, int error) const;
 
   const std::filesystem::path path_;
@@ -50,8 +51,8 @@ class FrameFile {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::function<std::string()>> queue_;
-  uint64_t appended_ = 0, written_ = 0;
-  bool urgent_ = false, stopping_ = false;
+  uint64_t appended_ = 0, synced_ = 0;
+  bool urgent_ = false, must_sync_ = false, stopping_ = false;
   std::exception_ptr error_;
   std::thread thread_;
 };

@@ -81,6 +81,10 @@ std::string line_chart(const std::string& caption, std::vector<Line> lines, cons
     chart.add(absl::StrFormat(R"(<path class="l" stroke="%s" d="%s"><title>%s</title></path>)",
                               line.colour, path_of(line.points, chart, steps, values),
                               escape(line.label)));
+    if (!line.dotted) continue;
+    std::string dots;
+    for (const Point& point : line.points) dots += path_of({point}, chart, steps, values);
+    chart.add(absl::StrFormat(R"(<path class="dot" stroke="%s" d="%s"/>)", line.colour, dots));
   }
   return std::move(chart).finish();
 }

@@ -16,6 +16,7 @@ struct Line {
   std::string label;
   std::string colour;
   std::vector<Point> points;
+  bool dotted = false;  // Each point is marked, for a line that has few.
 };
 
 // Draws at most `max_points` of each line. With `powers`, the values are logarithms to base 10.

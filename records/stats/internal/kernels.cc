@@ -202,6 +202,16 @@ Moments summarize_elements(Element element, const void* data, size_t size) {
   }
 }
 
+double add_squares(const float* data, size_t size) {
+  const size_t whole = size - (size % (2 * hn::Lanes(Floats())));
+  double sum = 0;
+  for (size_t i = 0; i < whole; i += kBlock) {
+    sum += squares_about(0, data + i, std::min(kBlock, whole - i));
+  }
+  for (size_t i = whole; i < size; ++i) sum += double{data[i]} * data[i];
+  return sum;
+}
+
 void count_floats(const float* data, size_t size, int64_t* counters) {
   // Neighbours count in separate copies, so that equal values do not wait for each other.
   constexpr size_t kCopies = 4;
@@ -246,7 +256,12 @@ HWY_AFTER_NAMESPACE();
 namespace torchtap::internal {
 
 HWY_EXPORT(summarize_elements);
+HWY_EXPORT(add_squares);
 HWY_EXPORT(count_floats);
+
+double sum_squares(const float* data, size_t size) {
+  return HWY_DYNAMIC_DISPATCH(add_squares)(data, size);
+}
 
 Moments summarize_array(Element element, const void* data, size_t size) {
   return HWY_DYNAMIC_DISPATCH(summarize_elements)(element, data, size);

@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "torchtap/records/stats/internal/moments.h"
+#include "torchtap/records/histogram.h"
+#include "torchtap/records/moments.h"
 
 namespace torchtap::internal {
 
@@ -14,9 +15,11 @@ enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16 };
 
 Moments summarize_array(Element element, const void* data, size_t size);
 
+double sum_squares(const float* data, size_t size);
+
 // A float's slot is its top bits: the sign, the exponent, and two bits of the mantissa. Both
 // zeros are in slot 0.
-inline constexpr int kSlotShift = 21;
+inline constexpr int kSlotShift = Histogram::kIgnoredBits;
 inline constexpr size_t kNumSlots = size_t{1} << (32 - kSlotShift);
 
 // After the slots come two more counters.

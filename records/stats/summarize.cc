@@ -1,4 +1,4 @@
-#include "torchtap/records/stats/tensor_stats.h"
+#include "torchtap/records/stats/summarize.h"
 
 #include <cmath>
 #include <vector>
@@ -17,25 +17,6 @@ namespace {
 using internal::Element;
 using internal::Moments;
 
-TensorStats to_stats(const Moments& m) {
-  TensorStats stats = {
-      .count = m.finite + m.nans + m.infs, .zeros = m.zeros, .nans = m.nans, .infs = m.infs};
-  if (m.finite == 0) return stats;
-  stats.mean = static_cast<double>(m.mean);
-  stats.min = m.min;
-  stats.max = m.max;
-  stats.l2 = static_cast<double>(std::sqrt(m.squared_deviations + (m.mean * m.mean * m.finite)));
-  if (m.finite > 1)
-    stats.std = static_cast<double>(std::sqrt(m.squared_deviations / (m.finite - 1)));
-  return stats;
-}
-
-Moments to_moments(const TensorStats& s) {
-  const long double deviation = s.finite() > 1 ? s.std : 0;
-  return {s.finite(), s.zeros, s.nans, s.infs, s.mean, deviation * deviation * (s.finite() - 1),
-          s.min,      s.max};
-}
-
 // Accounts for the elements that DenseValues left out.
 TensorStats complete(Moments m, int64_t repeats, int64_t zeros) {
   for (int64_t* count : {&m.finite, &m.zeros, &m.nans, &m.infs}) *count *= repeats;
@@ -43,7 +24,7 @@ TensorStats complete(Moments m, int64_t repeats, int64_t zeros) {
   Moments total = {.finite = zeros, .zeros = zeros};
   if (zeros > 0) total.min = total.max = 0;
   total.merge(m);
-  return to_stats(total);
+  return internal::to_stats(total);
 }
 
 Element element_of(at::ScalarType type) {
@@ -75,6 +56,20 @@ Moments summarize_on_cpu(const at::Tensor& values) {
 }  // namespace
 
 namespace internal {
+
+double sum_of_squares(const at::Tensor& tensor) {
+  const DenseValues dense(tensor);
+  const at::Tensor& values = dense.values;
+  if (values.scalar_type() == at::kFloat) {
+    const double sum =
+        sum_squares(static_cast<const float*>(values.const_data_ptr()), values.numel());
+    // Outside this range, squares may have overflowed or vanished in a float.
+    if (sum > 1e-20 && sum < 1e30) return sum * static_cast<double>(dense.repeats);
+  }
+  const TensorStats stats = complete(summarize_on_cpu(values), dense.repeats, dense.zeros);
+  if (stats.nans > 0) return NAN;
+  return stats.infs > 0 ? HUGE_VAL : stats.l2 * stats.l2;
+}
 
 at::Tensor summarize_on_device(const at::Tensor& tensor) {
   const DenseValues dense(tensor);
@@ -110,22 +105,6 @@ TensorStats read_stats(const double* result) {
 }
 
 }  // namespace internal
-
-std::array<double, TensorStats::kFields.size()> TensorStats::values() const {
-  const auto real = [](int64_t n) { return static_cast<double>(n); };
-  return {mean, std, min, max, l2, real(zeros), real(nans), real(infs), real(count)};
-}
-
-void TensorStats::merge(const TensorStats& other) {
-  Moments total;
-  total.merge(to_moments(*this));
-  total.merge(to_moments(other));
-  *this = to_stats(total);
-}
-
-void TensorStats::divide(double divisor) {
-  for (double* field : {&mean, &std, &min, &max, &l2}) *field /= divisor;
-}
 
 TensorStats summarize(const at::Tensor& tensor) {
   if (tensor.defined() && !tensor.is_cpu()) {

@@ -3,15 +3,11 @@
 //   const tt::Histogram h = tt::make_histogram(gradient);
 //   std::cout << h.quantile(0.99) << ", " << h.half_underflow_share() << " lost in half\n";
 
-#ifndef TORCHTAP_RECORDS_STATS_HISTOGRAM_H_
-#define TORCHTAP_RECORDS_STATS_HISTOGRAM_H_
+#ifndef TORCHTAP_RECORDS_HISTOGRAM_H_
+#define TORCHTAP_RECORDS_HISTOGRAM_H_
 
 #include <cstdint>
 #include <vector>
-
-namespace at {
-class Tensor;
-}  // namespace at
 
 namespace torchtap {
 
@@ -19,6 +15,8 @@ namespace torchtap {
 // double beyond that range falls in the outermost or the innermost bin of its sign.
 struct Histogram {
   static constexpr int32_t kMaxIndex = 1020;
+  // The low bits of a float, which play no part in choosing its bin.
+  static constexpr int kIgnoredBits = 21;
 
   struct Bin {
     // The edge nearer to zero belongs to the bin.
@@ -46,9 +44,6 @@ struct Histogram {
   int64_t half_overflows = 0;
 };
 
-// Takes the same tensors as `summarize`.
-Histogram make_histogram(const at::Tensor& tensor);
-
 }  // namespace torchtap
 
-#endif  // TORCHTAP_RECORDS_STATS_HISTOGRAM_H_
+#endif  // TORCHTAP_RECORDS_HISTOGRAM_H_

@@ -1,20 +1,16 @@
-// Every scalar statistic of a tensor, in one pass.
+// Every scalar statistic of a tensor. "stats/summarize.h" takes them.
 //
 //   const tt::TensorStats stats = tt::summarize(tensor);
 //   std::cout << stats.mean << " +- " << stats.std << ", " << stats.nans << " NaNs\n";
 
-#ifndef TORCHTAP_RECORDS_STATS_TENSOR_STATS_H_
-#define TORCHTAP_RECORDS_STATS_TENSOR_STATS_H_
+#ifndef TORCHTAP_RECORDS_TENSOR_STATS_H_
+#define TORCHTAP_RECORDS_TENSOR_STATS_H_
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <string_view>
-
-namespace at {
-class Tensor;
-}  // namespace at
 
 namespace torchtap {
 
@@ -46,10 +42,6 @@ struct TensorStats {
   void divide(double divisor);
 };
 
-// Takes any real dtype and any strides, and sparse and quantized tensors. The result does not
-// depend on the number of threads. For a tensor on an accelerator, it waits for the device.
-TensorStats summarize(const at::Tensor& tensor);
-
 }  // namespace torchtap
 
-#endif  // TORCHTAP_RECORDS_STATS_TENSOR_STATS_H_
+#endif  // TORCHTAP_RECORDS_TENSOR_STATS_H_

@@ -1,9 +1,11 @@
-#ifndef TORCHTAP_RECORDS_STATS_INTERNAL_MOMENTS_H_
-#define TORCHTAP_RECORDS_STATS_INTERNAL_MOMENTS_H_
+#ifndef TORCHTAP_RECORDS_MOMENTS_H_
+#define TORCHTAP_RECORDS_MOMENTS_H_
 
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+
+#include "torchtap/records/tensor_stats.h"
 
 namespace torchtap::internal {
 
@@ -30,6 +32,8 @@ struct Moments {
   double max = -std::numeric_limits<double>::infinity();
 };
 
+TensorStats to_stats(const Moments& m);
+
 }  // namespace torchtap::internal
 
-#endif  // TORCHTAP_RECORDS_STATS_INTERNAL_MOMENTS_H_
+#endif  // TORCHTAP_RECORDS_MOMENTS_H_

@@ -1,0 +1,49 @@
+// What belongs to the run and not to a module: its metrics and its settings.
+
+#ifndef TORCHTAP_RECORDS_METRIC_H_
+#define TORCHTAP_RECORDS_METRIC_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchtap/records/phase.h"
+
+namespace torchtap {
+
+// The metrics that a run records by itself. A further parameter group adds "/1", "/2"...
+inline constexpr std::string_view kLoss = "loss";
+inline constexpr std::string_view kLearningRate = "learning_rate";
+inline constexpr std::string_view kGradientNorm = "gradient_norm";
+inline constexpr std::string_view kStepSeconds = "step_seconds";
+inline constexpr std::string_view kDataSeconds = "data_seconds";
+
+struct Metric {
+  // Becomes the weighted mean of both. A value of weight 0 plays no part, even a NaN.
+  void merge(double other, double other_weight) {
+    if (other_weight == 0) return;
+    const long double sum = (static_cast<long double>(value) * weight) +
+                            (static_cast<long double>(other) * other_weight);
+    value = weight == 0 ? other : static_cast<double>(sum / (weight + other_weight));
+    weight += other_weight;
+  }
+
+  std::string name;
+  double value = 0;
+  double weight = 1;
+};
+
+// The metrics of one training batch, or of one whole validation pass. Each name comes once.
+struct MetricRecord {
+  int64_t step = 0;
+  Phase phase = Phase::kTrain;
+  std::vector<Metric> metrics = {};
+};
+
+using Settings = std::map<std::string, std::string>;
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_RECORDS_METRIC_H_

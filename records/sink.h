@@ -1,0 +1,34 @@
+// Where a run's record goes as it is taken: a file, TensorBoard, or a place of your own.
+
+#ifndef TORCHTAP_RECORDS_SINK_H_
+#define TORCHTAP_RECORDS_SINK_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "torchtap/records/metric.h"
+#include "torchtap/records/step_record.h"
+
+namespace torchtap {
+
+// Gets every record at full resolution, on the training thread. Runs of one model may share a
+// sink, so `start` and `finish` nest.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  // Returns the first step that the sink has no data for.
+  virtual int64_t start(const ModuleTree& tree) = 0;
+  // Before any record, if the loop has stated its first step: what the sink holds from that step
+  // on is about to be replaced.
+  virtual void rewind(int64_t /*step*/) {}
+  virtual void write_settings(const Settings& /*settings*/) {}
+  // For each sampled batch of each recorder.
+  virtual void write(std::shared_ptr<const StepRecord> record) = 0;
+  // In the order of their steps. Those from a device or from several ranks come some batches late.
+  virtual void write_metrics(const std::shared_ptr<const MetricRecord>& /*record*/) {}
+  virtual void finish(int64_t next_step) = 0;
+};
+
+}  // namespace torchtap
+
+#endif  // TORCHTAP_RECORDS_SINK_H_

@@ -1,0 +1,34 @@
+// Takes a tensor's statistics, or its histogram, in one pass.
+//
+//   const tt::TensorStats stats = tt::summarize(tensor);
+//   const tt::Histogram histogram = tt::make_histogram(tensor);
+
+#ifndef TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
+#define TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
+
+#include "torchtap/records/histogram.h"
+#include "torchtap/records/tensor_stats.h"
+
+namespace at {
+class Tensor;
+}  // namespace at
+
+namespace torchtap {
+
+// Takes any real dtype and any strides, and sparse and quantized tensors. The result does not
+// depend on the number of threads. For a tensor on an accelerator, it waits for the device.
+TensorStats summarize(const at::Tensor& tensor);
+
+// Takes the same tensors as `summarize`.
+Histogram make_histogram(const at::Tensor& tensor);
+
+namespace internal {
+
+// The same as `summarize(tensor).l2` squared, but cheaper, and not finite if any value is not.
+// Precondition: the tensor is on the CPU.
+double sum_of_squares(const at::Tensor& tensor);
+
+}  // namespace internal
+}  // namespace torchtap
+
+#endif  // TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
