@@ -38,3 +38,24 @@ torchtap_library(
         "//third_party:c10",
     ],
 )
+
+torchtap_library(
+    name = "first_error",
+    hdrs = ["first_error.h"],
+    deps = ["//third_party:abseil"],
+)
+
+torchtap_library(
+    name = "replace_file",
+    srcs = ["replace_file.cc"],
+    hdrs = ["replace_file.h"],
+    deps = [
+        "//third_party:abseil",
+        "//third_party:c10",
+    ],
+)
+
+torchtap_library(
+    name = "version",
+    hdrs = ["version.h"],
+)

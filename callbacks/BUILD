@@ -23,6 +23,7 @@ torchtap_library(
         ":moved_headers",  # The released include paths.
         ":overhead",
         ":trainer",
+        ":watch",
         "//callbacks/diagnosis:health_check",
         "//callbacks/diagnosis:nan_tracer",
         "//callbacks/recorders:hook_module",
@@ -77,9 +78,13 @@ torchtap_library(
     ],
     deps = [
         ":callback",
+        ":first_step",
         ":torch_calls",
         "//base:messages",
         "//base/libtorch:module_access",
+        "//callbacks/run_record",
+        "//callbacks/run_record:setup",
+        "//records:series",
         "//third_party:abseil",
         "//third_party:c10",
     ],
@@ -105,7 +110,33 @@ torchtap_library(
         "context.h",
     ],
     deps = [
+        "//callbacks/run_record:metric_log",
         "//records:phase",
         "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "first_step",
+    hdrs = ["first_step.h"],
+)
+
+torchtap_library(
+    name = "watch",
+    srcs = ["watch.cc"],
+    hdrs = ["watch.h"],
+    deps = [
+        ":callback_list",
+        "//base:text_table",
+        "//callbacks/diagnosis:health_check",
+        "//callbacks/recorders:hook_module",
+        "//callbacks/recorders:parameter_recorder",
+        "//callbacks/recorders:recorder",
+        "//records/formats:frame_file",
+        "//records/formats:record_file",
+        "//records/formats:tensorboard",
+        "//records/page",
+        "//third_party:abseil",
+        "//third_party:c10",
     ],
 )

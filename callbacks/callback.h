@@ -76,6 +76,7 @@ class Callback {
   virtual void on_exception(Context& /*context*/) {}
 
  private:
+  friend class Recorder;  // Its hooks may outlive it, and must still see a suspension.
   std::shared_ptr<std::atomic<int>> suspensions_ = std::make_shared<std::atomic<int>>(0);
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/internal/loop.h"
@@ -73,11 +74,44 @@ std::vector<Callback::Suspension> CallbackList::suspend() {
   return suspensions;
 }
 
+internal::RecordSetup& CallbackList::setup(const char* function) {
+  TORCH_CHECK(roster_->loop == nullptr, function, " must be called before the run starts.");
+  return roster_->setup;
+}
+
+void CallbackList::add_sink(std::shared_ptr<Sink> sink) {
+  TORCH_CHECK(sink, "add_sink needs a sink.");
+  setup("add_sink").sinks.push_back(std::move(sink));
+}
+
+void CallbackList::merge_across(std::shared_ptr<Reducer> ranks) {
+  TORCH_CHECK(ranks, "merge_across needs ranks.");
+  setup("merge_across").ranks = std::move(ranks);
+}
+
+void CallbackList::add_setting(const std::string& key, std::string value) {
+  TORCH_CHECK(!absl::StripAsciiWhitespace(key).empty(), "The setting whose value is '", value,
+              "' needs a key.");
+  setup("set_setting").settings[key] = std::move(value);
+}
+
+void CallbackList::take_gradient_norm_every(int64_t batches) {
+  TORCH_CHECK(batches >= 0, "The gradient norm cannot be taken every ", batches,
+              " batches. Give 0 for never.");
+  setup("take_gradient_norm_every").gradient_norm_every = batches;
+}
+
+Records CallbackList::records() const {
+  TORCH_CHECK(roster_->record, "There is no record yet: no run has started.");
+  return roster_->record->records();
+}
+
+std::function<Records()> CallbackList::records_later() const {
+  return [weak = std::weak_ptr(roster_)] { return CallbackList(std::shared_ptr(weak)).records(); };
+}
+
 RunScope CallbackList::run(torch::nn::Module& model, const RunOptions& options) {
-  auto loop =
-      std::make_shared<internal::Loop>(roster_, model, options.optimizer(), options.first_step());
-  loop->set_loss_scale(options.loss_scale());
-  return {std::move(loop), internal::Level::kRun};
+  return {std::make_shared<internal::Loop>(roster_, model, options), internal::Level::kRun};
 }
 
 }  // namespace torchtap

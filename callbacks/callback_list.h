@@ -8,7 +8,9 @@
 #define TORCHTAP_CALLBACKS_CALLBACK_LIST_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <string>
 #include <typeinfo>
@@ -17,6 +19,7 @@
 
 #include "torchtap/callbacks/callback.h"
 #include "torchtap/callbacks/scopes.h"
+#include "torchtap/records/records.h"
 
 namespace torchtap {
 
@@ -51,6 +54,28 @@ class CallbackList {
   // Suspends all the callbacks that are there now, until the result dies.
   [[nodiscard]] std::vector<Callback::Suspension> suspend();
 
+  // The next four shape the record of each later run, and throw during one.
+  //
+  // The sink gets the metrics, the settings and the records of every recorder.
+  void add_sink(std::shared_ptr<Sink> sink);
+  // Merges the metrics and every recorder's values across ranks. Only rank 0 then uses its sinks.
+  void merge_across(std::shared_ptr<Reducer> ranks);
+  // A setting of your own, such as the batch size. It replaces one of the same key.
+  template <typename Value>
+  void set_setting(const std::string& key, const Value& value) {
+    add_setting(key, c10::str(value));
+  }
+  // The gradient norm reads every gradient once. By default it is taken on every batch if the run
+  // or a recorder has a sink, and otherwise never, as for 0.
+  void take_gradient_norm_every(int64_t batches);
+
+  // A copy of all that the latest run has recorded so far: its metrics, its settings and every
+  // recorder's series. Long series are thinned, and a record file has every point.
+  Records records() const;
+  // A function that calls `records`, for a sink of this list to hold. It follows a list that is
+  // moved.
+  std::function<Records()> records_later() const;
+
   // Fires start_run now, and end_run when the scope dies. The model must outlive the scope.
   RunScope run(torch::nn::Module& model, const RunOptions& options = {});
 
@@ -60,6 +85,10 @@ class CallbackList {
   }
 
  private:
+  friend class internal::Loop;
+  explicit CallbackList(std::shared_ptr<internal::Roster> roster) : roster_(std::move(roster)) {}
+  internal::RecordSetup& setup(const char* function);
+  void add_setting(const std::string& key, std::string value);
   std::string unused_name(const std::type_info& type) const;
   std::shared_ptr<internal::Member> find(const std::string& name) const;
 

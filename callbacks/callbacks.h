@@ -14,6 +14,7 @@
 #include "torchtap/callbacks/recorders/parameter_recorder.h"
 #include "torchtap/callbacks/stock/progress_bar.h"
 #include "torchtap/callbacks/trainer.h"
+#include "torchtap/callbacks/watch.h"
 #include "torchtap/hooks/hooks.h"
 #include "torchtap/records/formats/record_reader.h"
 #include "torchtap/records/formats/record_writer.h"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "torchtap/callbacks/run_record/metric_log.h"
+
 namespace torchtap {
 
 std::string Context::who() const {
@@ -18,6 +20,14 @@ const at::Tensor& Context::loss() const {
   TORCH_CHECK(has_loss(), who(), " needs the loss, which this batch has not supplied yet. ",
               "Supply it with batch.loss(...), batch.set_loss(loss) or batch.backward(loss).");
   return loss_;
+}
+
+void Context::log(std::string_view name, double value, double weight) const {
+  log_->log(name, value, weight);
+}
+
+void Context::log(std::string_view name, const at::Tensor& value, double weight) const {
+  log_->log(name, value, weight);
 }
 
 void Context::resume_from(int64_t step) {

@@ -7,6 +7,7 @@
 #include <exception>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include <ATen/core/Tensor.h>
 
@@ -22,6 +23,8 @@ class Optimizer;
 namespace torchtap {
 namespace internal {
 class Loop;
+class MetricLog;
+class RunRecord;
 }  // namespace internal
 
 // How much a cancellation ends. Each level includes those before it.
@@ -47,6 +50,13 @@ class Context {
   // The factor by which the loop multiplies the loss before backward.
   double loss_scale() const { return loss_scale_; }
 
+  // Records a metric: a number, or a tensor of one element, which is not waited for. A training
+  // batch gives one point for each name, and so does a whole validation pass: the weighted mean of
+  // what was logged. Outside both, the value belongs to the latest step. It is for any thread. It
+  // throws, and records nothing, for an empty name or a negative weight.
+  void log(std::string_view name, double value, double weight = 1) const;
+  void log(std::string_view name, const at::Tensor& value, double weight = 1) const;
+
   // In start_run: has the run count its steps from at least `step`.
   void resume_from(int64_t step);
 
@@ -65,10 +75,15 @@ class Context {
 
  private:
   friend class internal::Loop;
+  friend class internal::RunRecord;
+  friend class Recorder;
+  bool in_pass() const { return in_batch_ || phase_ == Phase::kValidation; }
   std::string who() const;
 
   torch::nn::Module* model_ = nullptr;
   torch::optim::Optimizer* optimizer_ = nullptr;
+  internal::RunRecord* record_ = nullptr;
+  internal::MetricLog* log_ = nullptr;
   at::Tensor loss_;
   int64_t step_ = 0, epoch_ = 0, train_batch_ = 0, validation_batch_ = 0;
   std::optional<int64_t> batches_in_epoch_;

@@ -30,6 +30,16 @@ internal::Loop& Scope::loop() const {
 
 Context& Scope::context() const { return loop_->context(); }
 
+void Scope::log(std::string_view name, double value, double weight) const {
+  TORCH_CHECK(!ended_, "Cannot log the metric '", name, "': this scope has ended.");
+  context().log(name, value, weight);
+}
+
+void Scope::log(std::string_view name, const at::Tensor& value, double weight) const {
+  TORCH_CHECK(!ended_, "Cannot log the metric '", name, "': this scope has ended.");
+  context().log(name, value, weight);
+}
+
 bool Scope::cancelled() const {
   if (level_ == Level::kBatch) return loop_->is_cancelled(Cancel::kBatch);
   return context().cancelled() >= (level_ == Level::kRun ? Cancel::kRun : Cancel::kEpoch);
@@ -45,10 +55,17 @@ at::Tensor BatchScope::loss(absl::FunctionRef<at::Tensor()> function) {
   return loss;
 }
 
-void BatchScope::set_loss(const at::Tensor& loss) { loop().set_loss(loss); }
+void BatchScope::set_loss(const at::Tensor& loss, double weight) {
+  loop().set_loss(loss, weight, 1);
+}
+
+void BatchScope::count_loading(std::chrono::steady_clock::time_point since) {
+  shared_loop()->record().loop_metrics().add_loading(std::chrono::steady_clock::now() - since);
+}
 
 bool BatchScope::backward(const at::Tensor& loss) {
-  if (!context().has_loss()) set_loss(loss);
+  // What goes into backward has been multiplied by the loss scale.
+  if (!context().has_loss()) loop().set_loss(loss, 1, context().loss_scale());
   return loop().attempt(internal::Loop::Action::kBackward, [&] { loss.backward(); });
 }
 
@@ -75,5 +92,7 @@ Scope RunScope::epoch(std::optional<int64_t> num_batches) {
 BatchScope RunScope::batch() { return {shared_loop(), Level::kBatch}; }
 Scope RunScope::validation() { return {shared_loop(), Level::kValidation}; }
 void RunScope::set_loss_scale(double scale) { loop().set_loss_scale(scale); }
+CallbackList& RunScope::callbacks() const { return shared_loop()->callbacks(); }
+Records RunScope::records() const { return shared_loop()->record().records(); }
 
 }  // namespace torchtap

@@ -16,27 +16,32 @@
 #ifndef TORCHTAP_CALLBACKS_SCOPES_H_
 #define TORCHTAP_CALLBACKS_SCOPES_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include <torch/arg.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "torchtap/callbacks/context.h"
+#include "torchtap/callbacks/first_step.h"
 #include "torchtap/callbacks/internal/roster.h"
+#include "torchtap/records/records.h"
 
 namespace torchtap {
 
-struct RunOptions {
+class CallbackList;
+
+struct RunOptions : internal::WithFirstStep<RunOptions> {
   using OptimizerPointer = torch::optim::Optimizer*;
 
   TORCH_ARG(OptimizerPointer, optimizer) = nullptr;
-  // For a run that resumes from a checkpoint.
-  TORCH_ARG(int64_t, first_step) = 0;
   // The factor by which the loop multiplies its loss. Recorders divide gradients by it.
   TORCH_ARG(double, loss_scale) = 1;
 };
@@ -56,6 +61,10 @@ class [[nodiscard]] Scope {
   explicit operator bool() const { return !vetoed_ && !cancelled(); }
 
   Context& context() const;
+
+  // As `Context::log`. Throws if the scope has ended.
+  void log(std::string_view name, double value, double weight = 1) const;
+  void log(std::string_view name, const at::Tensor& value, double weight = 1) const;
 
   // Ends the scope now, and any inside it.
   void end();
@@ -88,8 +97,19 @@ class [[nodiscard]] BatchScope : public Scope {
     }
   }
   at::Tensor loss(absl::FunctionRef<at::Tensor()> function);
-  // Shows callbacks a loss that was computed without `loss`.
-  void set_loss(const at::Tensor& loss);
+  // Shows callbacks a loss that was computed without `loss`. Either way it is also the metric
+  // "loss", as its mean if it has several elements. The weight counts in a validation pass's mean.
+  void set_loss(const at::Tensor& loss, double weight = 1);
+
+  // The time between batches counts as waiting for data. A loop that fetches data inside the batch
+  // does so through this, which returns what `function` returns.
+  template <typename Function>
+  decltype(auto) load(Function function) {
+    const absl::Cleanup done = [this, start = std::chrono::steady_clock::now()] {
+      count_loading(start);
+    };
+    return function();
+  }
 
   // Each does nothing, and returns false, if a callback vetoes it or the batch is cancelled. The
   // plain forms of the last two use the run's optimizer.
@@ -100,6 +120,7 @@ class [[nodiscard]] BatchScope : public Scope {
 
  private:
   void run_forward(absl::FunctionRef<void()> function);
+  void count_loading(std::chrono::steady_clock::time_point since);
 };
 
 class [[nodiscard]] RunScope : public Scope {
@@ -116,6 +137,11 @@ class [[nodiscard]] RunScope : public Scope {
 
   // For a scale that changes during the run. Call it before the batch that it applies to.
   void set_loss_scale(double scale);
+
+  // The run's list, to which callbacks may still be added.
+  CallbackList& callbacks() const;
+  // As `CallbackList::records`, of this run. Also after it has ended.
+  Records records() const;
 };
 
 }  // namespace torchtap

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "absl/cleanup/cleanup.h"
 #include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap {
@@ -45,7 +46,7 @@ double Trainer::train_epoch(RunScope& run, const Scope& epoch, Pass pass) {
     const bool contributed = loss.defined() && batch.backward(loss);
     accumulated += contributed ? 1 : 0;
     if (!batch.cancelled() && accumulated > 0 &&
-        (accumulated == options_.accumulate() || is_last())) {
+        (accumulated == options_.accumulate() || batch.load(is_last))) {
       if (accumulated > 1) internal::divide_gradients(optimizer_, accumulated);
       accumulated = 0;
       batch.step();
@@ -79,8 +80,11 @@ double Trainer::validate(RunScope& run, Pass pass) {
 std::vector<EpochLosses> Trainer::run(Pass train, std::optional<Pass> validation) {
   std::vector<EpochLosses> history;
   internal::clear_gradients(optimizer_);
-  RunScope run =
-      callbacks_.run(model_, RunOptions().optimizer(&optimizer_).first_step(options_.first_step()));
+  RunOptions run_options = RunOptions().optimizer(&optimizer_);
+  if (options_.states_first_step()) run_options.first_step(options_.first_step());
+  const absl::Cleanup done = [this] { context_ = nullptr; };
+  RunScope run = callbacks_.run(model_, run_options);
+  context_ = &run.context();
   std::optional<int64_t> num_batches;
   while (std::ssize(history) < options_.epochs() && !run.cancelled()) {
     const Scope epoch = run.epoch(num_batches);

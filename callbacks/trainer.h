@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,12 +22,11 @@
 
 namespace torchtap {
 
-struct TrainerOptions {
+struct TrainerOptions : internal::WithFirstStep<TrainerOptions> {
   TORCH_ARG(int64_t, epochs) = 1;
   // Batches for each optimizer step, which gets the mean of their gradients. The last step of an
   // epoch may have fewer.
   TORCH_ARG(int64_t, accumulate) = 1;
-  TORCH_ARG(int64_t, first_step) = 0;
 };
 
 // Means over the batches of one epoch. NaN where there were none.
@@ -42,6 +42,13 @@ class Trainer {
           const TrainerOptions& options = {});
 
   CallbackList& callbacks() { return callbacks_; }
+
+  // As `Context::log`, for `forward` and `loss` to call. Throws outside `fit`.
+  template <typename Value>
+  void log(std::string_view name, const Value& value, double weight = 1) const {
+    TORCH_CHECK(context_ != nullptr, "Cannot log the metric '", name, "' outside fit().");
+    context_->log(name, value, weight);
+  }
 
   // A loader is any range of batches. `forward(batch)` returns the output, and
   // `loss(output, batch)` a scalar tensor. Training uses the modes that the modules are in.
@@ -77,7 +84,7 @@ class Trainer {
         };
         const auto compute = [&](BatchScope& scope) {
           if (scope.cancelled()) return at::Tensor();
-          auto&& batch = *it;
+          auto&& batch = scope.load([&]() -> decltype(auto) { return *it; });
           auto output = scope.forward([&] { return forward(batch); });
           return scope.cancelled() ? at::Tensor() : scope.loss([&] { return loss(output, batch); });
         };
@@ -99,6 +106,7 @@ class Trainer {
   torch::optim::Optimizer& optimizer_;
   TrainerOptions options_;
   CallbackList callbacks_;
+  const Context* context_ = nullptr;
 };
 
 }  // namespace torchtap

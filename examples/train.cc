@@ -1,9 +1,7 @@
 // Trains a model that knows nothing of torchtap, and watches every layer while it learns.
 
-#include <array>
 #include <chrono>
 #include <iostream>
-#include <memory>
 
 #include <torch/optim/adam.h>
 
@@ -26,22 +24,9 @@ namespace {
 namespace tt = torchtap;
 using examples::Examples;
 
-// Prints a line for each epoch, with the accuracy on the validation batches.
-struct EpochReport : tt::Callback {
-  void count(const torch::Tensor& scores, const torch::Tensor& labels) {
-    right += scores.argmax(1).eq(labels).sum().item<double>();
-    seen += static_cast<double>(labels.size(0));
-  }
-  void start_validation(tt::Context& /*context*/) override { right = seen = 0; }
-  void end_epoch(tt::Context& context) override {
-    if (context.failed()) return;
-    std::cout << absl::StreamFormat("epoch %d: held-out accuracy %.1f%%\n", context.epoch() + 1,
-                                    100 * right / seen)
-              << std::flush;
-  }
-
-  double right = 0, seen = 0;
-};
+torch::Tensor accuracy(const torch::Tensor& scores, const torch::Tensor& labels) {
+  return scores.argmax(1).eq(labels).to(torch::kFloat).mean();
+}
 
 std::filesystem::path output_folder() {
   const std::string given = absl::GetFlag(FLAGS_out);
@@ -57,40 +42,54 @@ int train(const std::vector<std::string>& arguments) {
   const int default_epochs = data_dir.empty() ? 4 : 1;
   const int epochs =
       absl::GetFlag(FLAGS_epochs) == 0 ? default_epochs : absl::GetFlag(FLAGS_epochs);
+  TORCH_CHECK(epochs > 0, "--epochs must not be negative, and is ", epochs, ".");
   const examples::FashionMnist data = examples::load_fashion_mnist(data_dir);
   const std::filesystem::path out = output_folder();
 
   torch::manual_seed(0);
   examples::SmallResNet net;
   torch::optim::Adam optimizer(net->parameters(), 2e-3);
-  tt::Trainer trainer(*net, optimizer, tt::TrainerOptions().epochs(epochs));
-
-  tt::CallbackList& callbacks = trainer.callbacks();
-  callbacks.add<tt::ProgressBar>();
-  auto& report = callbacks.add<EpochReport>();
-  auto& watch =
-      callbacks.add<tt::HookModule>(tt::HookModuleOptions().histograms(true).validation(false));
-  auto& health = callbacks.add<tt::HealthCheck>();
-  const auto record = std::make_shared<tt::RecordWriter>(out / "run.ttrec");
-  const auto board = std::make_shared<tt::TensorBoardWriter>(out);
-  for (tt::Recorder* recorder : std::array<tt::Recorder*, 2>{&watch, &health}) {
-    recorder->add_sink(record);
-    recorder->add_sink(board);
-  }
-
   const std::vector<Examples> training = data.train.batches(50);
-  const std::vector<Examples> held_out = data.test.batches(250);
-  trainer.fit(
-      training, held_out, [&](const Examples& batch) { return net(batch.images); },
-      [&](const torch::Tensor& scores, const Examples& batch) {
-        report.count(scores, batch.labels);
-        return torch::cross_entropy_loss(scores, batch.labels);
-      });
 
-  std::cout << "\n" << watch;
-  for (const tt::Finding& finding : health.findings()) std::cout << finding.message << "\n";
-  tt::write_html(out / "report.html", tt::RecordReader(out / "run.ttrec").load(),
-                 tt::PlotOptions().title("A small ResNet on Fashion-MNIST"));
+  // This run is so short that the default, a sample that takes 1% of the time, would hold few
+  // steps.
+  auto run = tt::watch(*net, optimizer, out,
+                       tt::WatchOptions()
+                           .every(3)
+                           .title("A small ResNet on Fashion-MNIST")
+                           .setting("batch_size", 50));
+  run.callbacks().add<tt::ProgressBar>();
+  for (int i = 0; i < epochs; ++i) {
+    auto epoch = run.epoch(std::ssize(training));
+    net->train();
+    for (const auto& [images, labels] : training) {
+      auto batch = run.batch();
+      const torch::Tensor scores = net(images);
+      const torch::Tensor loss = torch::cross_entropy_loss(scores, labels);
+      batch.set_loss(loss);
+      batch.log("accuracy", accuracy(scores, labels));
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+    }
+    net->eval();
+    const torch::NoGradGuard no_grad;
+    auto validation = run.validation();
+    for (const auto& [images, labels] : data.test.batches(250)) {
+      auto batch = run.batch();
+      const torch::Tensor scores = net(images);
+      const auto size = static_cast<double>(labels.size(0));
+      batch.set_loss(torch::cross_entropy_loss(scores, labels), size);
+      batch.log("accuracy", accuracy(scores, labels), size);
+    }
+    epoch.end();
+    const double held_out = run.records().metric("accuracy", tt::Phase::kValidation).back().value;
+    std::cout << absl::StreamFormat("epoch %d: held-out accuracy %.1f%%\n", i + 1, 100 * held_out)
+              << std::flush;
+  }
+  run.end();
+
+  std::cout << "\n" << run.records();
   std::cout << "\nWrote run.ttrec, the TensorBoard events and report.html to " << out.string()
             << "\n";
   return 0;

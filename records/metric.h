@@ -13,20 +13,25 @@
 
 namespace torchtap {
 
-// The metrics that a run records by itself. A further parameter group adds "/1", "/2"...
-inline constexpr std::string_view kLoss = "loss";
-inline constexpr std::string_view kLearningRate = "learning_rate";
-inline constexpr std::string_view kGradientNorm = "gradient_norm";
-inline constexpr std::string_view kStepSeconds = "step_seconds";
-inline constexpr std::string_view kDataSeconds = "data_seconds";
-
 struct Metric {
+  // The metrics that a run records by itself. A further parameter group adds "/1", "/2"...
+  static constexpr std::string_view kLoss = "loss";
+  static constexpr std::string_view kLearningRate = "learning_rate";
+  static constexpr std::string_view kGradientNorm = "gradient_norm";
+  static constexpr std::string_view kStepSeconds = "step_seconds";
+  static constexpr std::string_view kDataSeconds = "data_seconds";
+
   // Becomes the weighted mean of both. A value of weight 0 plays no part, even a NaN.
   void merge(double other, double other_weight) {
     if (other_weight == 0) return;
+    if (weight == 0) {
+      value = other;
+      weight = other_weight;
+      return;
+    }
     const long double sum = (static_cast<long double>(value) * weight) +
                             (static_cast<long double>(other) * other_weight);
-    value = weight == 0 ? other : static_cast<double>(sum / (weight + other_weight));
+    value = static_cast<double>(sum / (weight + other_weight));
     weight += other_weight;
   }
 
@@ -42,7 +47,7 @@ struct MetricRecord {
   std::vector<Metric> metrics = {};
 };
 
-using Settings = std::map<std::string, std::string>;
+using RunSettings = std::map<std::string, std::string>;
 
 }  // namespace torchtap
 

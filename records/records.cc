@@ -32,7 +32,7 @@ const Series* ModuleRecord::find(Direction direction, std::string_view field, Ph
 const Records::Modules& Records::modules() const { return chosen_ ? *chosen_ : store_->modules(); }
 const std::vector<Finding>& Records::findings() const { return store_->findings(); }
 const ModuleTree& Records::tree() const { return store_->tree(); }
-const Settings& Records::settings() const { return store_->settings; }
+const RunSettings& Records::settings() const { return store_->settings; }
 size_t Records::bytes() const { return store_->bytes(); }
 
 const ModuleRecord& Records::operator[](size_t index) const {
@@ -105,9 +105,9 @@ std::vector<std::string> Records::metric_names() const {
     if (series.phase == Phase::kTrain || !find_metric(series.field)) names.push_back(series.field);
   }
   std::ranges::stable_sort(names, {}, [](std::string_view name) {
-    if (name == kLoss) return 0;
-    if (name == kStepSeconds || name == kDataSeconds) return 3;
-    return name.starts_with(kLearningRate) || name == kGradientNorm ? 2 : 1;
+    if (name == Metric::kLoss) return 0;
+    if (name == Metric::kStepSeconds || name == Metric::kDataSeconds) return 3;
+    return name.starts_with(Metric::kLearningRate) || name == Metric::kGradientNorm ? 2 : 1;
   });
   return names;
 }

@@ -109,7 +109,7 @@ class Records {
   // The loss, then the loop's own in the order of first use, then those that a run takes itself.
   std::vector<std::string> metric_names() const;
   // Of the latest run.
-  const Settings& settings() const;
+  const RunSettings& settings() const;
 
   const std::vector<Finding>& findings() const;
   const ModuleTree& tree() const;

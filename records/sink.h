@@ -21,7 +21,7 @@ class Sink {
   // Before any record, if the loop has stated its first step: what the sink holds from that step
   // on is about to be replaced.
   virtual void rewind(int64_t /*step*/) {}
-  virtual void write_settings(const Settings& /*settings*/) {}
+  virtual void write_settings(const RunSettings& /*settings*/) {}
   // For each sampled batch of each recorder.
   virtual void write(std::shared_ptr<const StepRecord> record) = 0;
   // In the order of their steps. Those from a device or from several ranks come some batches late.

@@ -44,7 +44,7 @@ class Store {
   const Series* find_metric(std::string_view name, Phase phase) const;
   size_t bytes() const;
 
-  Settings settings;
+  RunSettings settings;
 
  private:
   using Key = std::tuple<size_t, Direction, Phase, int32_t, std::string>;

@@ -73,6 +73,7 @@ class Selection {
 
   // The same modules, in a selection whose narrowings may come out empty.
   Selection allow_empty() const;
+  bool allows_empty() const { return allow_empty_; }
 
   // Narrowing. A shared module stays if any of the paths by which it was selected passes.
   Selection where(Predicate predicate) const;

@@ -18,3 +18,10 @@ torchtap_library(
     name = "private_member",
     hdrs = ["private_member.h"],
 )
+
+torchtap_library(
+    name = "leaf_observers",
+    srcs = ["leaf_observers.cc"],
+    hdrs = ["leaf_observers.h"],
+    deps = ["//third_party:torch"],
+)

@@ -8,7 +8,6 @@ torchtap_library(
     hdrs = ["health_check.h"],
     deps = [
         "//callbacks/recorders:recorder",
-        "//callbacks/run_record:collector",
         "//hooks:register",
         "//third_party:abseil",
         "//third_party:c10",
@@ -21,7 +20,6 @@ torchtap_library(
     hdrs = ["nan_tracer.h"],
     deps = [
         "//callbacks/recorders:recorder",
-        "//callbacks/run_record:collector",
         "//hooks:register",
         "//third_party:abseil",
     ],

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "torchtap/callbacks/recorders/parameters.h"
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
@@ -46,7 +45,7 @@ HookHandle HealthCheck::attach(const Selection& chosen) {
           into->add_summary({node, Direction::kBackward}, gradient);
         });
       }
-      const internal::Collector::Timing timing(*into);
+      const Sample::Timing timing(*into);
       if (type == "ReLU" || type == "ReLU6") note_alive(node, call.output(0), has_conv1d);
       if (type == "Sigmoid" || type == "Tanh") {
         const at::Tensor y = call.output(0).detach();

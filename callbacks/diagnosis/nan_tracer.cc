@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/callbacks/recorders/parameters.h"
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
@@ -70,6 +69,7 @@ void NanTracer::end_sample() {
 
 void NanTracer::before_step(Context& context) {
   steered_ = true;
+  if (action_ == OnNonFinite::kReport) return commit_if_free(context);
   commit(context);
 }
 

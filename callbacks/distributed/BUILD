@@ -3,8 +3,14 @@ load("//tools:rules.bzl", "torchtap_library")
 # Apart from //callbacks, because it needs a LibTorch that was built with c10d.
 torchtap_library(
     name = "distributed",
-    srcs = ["ranks.cc"],
-    hdrs = ["ranks.h"],
+    srcs = [
+        "internal/merger.cc",
+        "ranks.cc",
+    ],
+    hdrs = [
+        "internal/merger.h",
+        "ranks.h",
+    ],
     visibility = ["//visibility:public"],
     deps = [
         "//records:step_record",

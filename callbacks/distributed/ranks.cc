@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,12 +9,12 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "absl/strings/str_split.h"
-#include "torchtap/records/formats/codec.h"
+#include "torchtap/callbacks/distributed/internal/merger.h"
 
 namespace torchtap {
 namespace {
 
-enum class Kind : int64_t { kStart, kStep, kFinish };
+enum class Kind : int64_t { kStart, kStep, kMetrics, kFinish };
 
 // What comes before the payload in each rank's buffer.
 struct Envelope {
@@ -34,7 +33,8 @@ struct Message {
 std::string describe(const Envelope& envelope) {
   if (envelope.kind == Kind::kStep)
     return c10::str("samples ", name_of(envelope.phase), " step ", envelope.step);
-  return envelope.kind == Kind::kStart ? "starts a run" : "has ended its run";
+  // A rank that has ended serves those that still have metrics to merge.
+  return envelope.kind == Kind::kStart ? "starts a run" : "has ended its run, or samples nothing";
 }
 
 std::string first_difference(const std::string& a, const std::string& b) {
@@ -45,61 +45,13 @@ std::string first_difference(const std::string& a, const std::string& b) {
                   r == right.end() ? "no more modules" : *r, "]");
 }
 
-// Adds up the ranks' records in rank order, so that every rank gets the same bits.
-class Merger {
- public:
-  void add(int rank, const StepRecord& record) {
-    std::map<Source, int> seen;  // A source may occur more than once, as with retain_graph.
-    for (size_t i = 0; i < record.summaries.size(); ++i) {
-      const Summary& summary = record.summaries[i];
-      if (!summary.stats.all_finite() && i < earliest_) {
-        earliest_ = i;
-        share_.first_non_finite = {rank, summary.source};
-      }
-      auto& all = share_.record.summaries;
-      const auto [slot, is_new] =
-          summaries_.try_emplace({summary.source, seen[summary.source]++}, all.size());
-      if (is_new) {
-        all.push_back(summary);
-        continue;
-      }
-      Summary& merged = all[slot->second];
-      merged.stats.merge(summary.stats);
-      if (merged.histogram && summary.histogram) merged.histogram->merge(*summary.histogram);
-    }
-    seen.clear();
-    for (const Scalar& scalar : record.scalars) {
-      auto& all = share_.record.scalars;
-      auto [slot, is_new] =
-          scalars_.try_emplace({scalar.source, seen[scalar.source]++}, all.size(), 0);
-      if (is_new) all.push_back({scalar.source, 0});
-      all[slot->second.first].value += scalar.value;
-      ++slot->second.second;
-    }
-  }
-
-  Reducer::Share finish(const StepRecord& own, int64_t interval) && {
-    for (const auto& [key, slot] : scalars_) share_.record.scalars[slot.first].value /= slot.second;
-    share_.record.step = own.step;
-    share_.record.phase = own.phase;
-    share_.record.fields = own.fields;
-    share_.interval = interval;
-    return std::move(share_);
-  }
-
- private:
-  Reducer::Share share_;
-  size_t earliest_ = SIZE_MAX;
-  std::map<std::pair<Source, int>, size_t> summaries_;
-  std::map<std::pair<Source, int>, std::pair<size_t, int>> scalars_;  // Position, and ranks.
-};
-
 class BackendRanks : public Reducer {
  public:
   BackendRanks(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device)
       : backend_(std::move(backend)), device_(device) {}
 
   int rank() const override { return backend_->getRank(); }
+  const void* group() const override { return backend_.get(); }
 
   int64_t start(const std::string& setup, int64_t first_step) override {
     const std::vector<Message> messages =
@@ -115,23 +67,39 @@ class BackendRanks : public Reducer {
   }
 
   Share reduce(const Share& share) override {
-    const std::string payload = internal::encode(share.record);
-    Merger merger;
+    const std::string payload = internal::pack(share.record) + internal::pack(share.metrics);
+    internal::Merger merger;
     int64_t interval = 1;
     int rank = 0;
     for (const Message& message : exchange(
              {Kind::kStep, share.record.step, share.record.phase, share.interval, payload.size()},
              payload)) {
-      merger.add(rank++,
-                 std::get<StepRecord>(internal::decode(message.payload, ModuleTree::kMaxNodes)));
+      merger.add(rank++, message.payload);
       interval = std::max(interval, message.envelope.interval);
     }
     return std::move(merger).finish(share.record, interval);
   }
 
+  std::vector<MetricRecord> reduce_metrics(const std::vector<MetricRecord>& own) override {
+    if (out_of_step_) return own;  // That has been reported.
+    const std::string payload = internal::pack(own);
+    internal::Merger merger;
+    int rank = 0;
+    for (const Message& message :
+         exchange({Kind::kMetrics, 0, Phase::kTrain, 0, payload.size()}, payload)) {
+      merger.add(rank++, message.payload);
+    }
+    return merger.metrics();
+  }
+
   // A rank that samples one batch too many meets this, and not silence.
   void finish() override {
-    if (!out_of_step_) exchange({Kind::kFinish, 0, Phase::kTrain, 0, 0}, "");
+    const auto has_ended = [](const Message& message) {
+      return message.envelope.kind == Kind::kFinish;
+    };
+    while (!out_of_step_ &&
+           !std::ranges::all_of(exchange({Kind::kFinish, 0, Phase::kTrain, 0, 0}, ""), has_ended)) {
+    }
   }
 
  private:

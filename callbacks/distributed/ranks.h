@@ -1,10 +1,11 @@
-// Merges a recorder's statistics across the ranks of a job, into those of the global batch.
+// Merges a run's record across the ranks of a job, into that of the global batch.
 //
-//   watch.merge_across(tt::ranks_of(backend));
+//   callbacks.merge_across(tt::ranks_of(backend));
 //
-// Each sampled batch takes one allgather, and a second when a record has outgrown the buffer. Every
-// rank gets the merged series, and only rank 0 writes. Users' scalars are averaged. Ranks that
-// differ in their selection, schedule or step all throw.
+// Each sampled batch takes one allgather, however many recorders there are, and a second when the
+// record has outgrown the buffer. Every rank gets the merged series, and only rank 0 writes.
+// Metrics become weighted means, and users' scalars plain means. Ranks that differ in their
+// selection, schedule or step all throw.
 //
 // Give it a backend that nothing else uses at the same time, such as a second process group:
 // collectives are matched by their order.
@@ -17,7 +18,8 @@
 #include <c10/core/Device.h>
 #include <c10/util/intrusive_ptr.h>
 
-#include "torchtap/records/step_record.h"
+#include "torchtap/records/reducer.h"
+#include "torchtap/records/sink.h"
 
 namespace c10d {
 class Backend;

@@ -49,14 +49,19 @@ void warn_suppressed(const std::exception_ptr& error) {
 
 }  // namespace
 
-Loop::Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model,
-           torch::optim::Optimizer* optimizer, int64_t first_step)
-    : roster_(std::move(roster)) {
+Loop::Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, const RunOptions& options)
+    : roster_(std::move(roster)), callbacks_(roster_) {
   TORCH_CHECK(roster_->loop == nullptr, "This CallbackList is already in a run. End that first.");
-  TORCH_CHECK(first_step >= 0, "first_step must not be negative, and is ", first_step, ".");
+  TORCH_CHECK(options.first_step() >= 0, "first_step must not be negative, and is ",
+              options.first_step(), ".");
+  set_loss_scale(options.loss_scale());
   context_.model_ = &model;
-  context_.optimizer_ = optimizer;
-  context_.step_ = first_step;
+  context_.optimizer_ = options.optimizer();
+  context_.step_ = options.first_step();
+  record_ = std::make_shared<RunRecord>(context_, roster_->setup, options.states_first_step());
+  context_.record_ = record_.get();
+  context_.log_ = &record_->log();
+  roster_->record = record_;
   roster_->loop = this;
 }
 
@@ -67,6 +72,11 @@ Loop::~Loop() {
 void Loop::set_loss_scale(double scale) {
   TORCH_CHECK(scale > 0 && std::isfinite(scale), "A loss scale must be positive, not ", scale, ".");
   context_.loss_scale_ = scale;
+}
+
+void Loop::set_loss(const at::Tensor& loss, double weight, double scale) {
+  record_->loop_metrics().set_loss(loss, weight, scale);
+  context_.loss_ = loss;
 }
 
 bool Loop::is_open(Level level) const { return std::ranges::count(open_, level) > 0; }
@@ -190,6 +200,24 @@ void Loop::enter(Level level) {
   }
 }
 
+void Loop::record_start(Level level) {
+  if (level == Level::kRun) record_->start();
+  if (level == Level::kValidation) record_->begin_validation();
+  if (level == Level::kBatch) record_->begin_batch();
+}
+
+void Loop::record_ending(Level level) {
+  if (level == Level::kValidation) record_->ending_validation();
+  if (level == Level::kBatch) record_->ending_batch();
+}
+
+void Loop::record_end(Level level) {
+  if (level == Level::kRun) record_->end_run();
+  if (level == Level::kValidation) record_->end_validation();
+  if (level == Level::kBatch) record_->end_batch();
+  if (level < Level::kBatch) record_->loop_metrics().start_waiting();
+}
+
 void Loop::exit(Level level) {
   open_.pop_back();
   if (level == Level::kRun) {
@@ -219,6 +247,7 @@ bool Loop::begin(Level level) {
   context_.vetoed_ = false;
   try {
     guarded([&] {
+      record_start(level);
       context_.may_veto_ = level == Level::kValidation;
       const absl::Cleanup done = [&] { context_.may_veto_ = false; };
       const auto members = roster_->members;
@@ -230,6 +259,8 @@ bool Loop::begin(Level level) {
         member->set_in(level, true);
       }
       settle();
+      if (level == Level::kRun) record_->open();
+      if (level < Level::kBatch) record_->loop_metrics().start_waiting();
     });
   } catch (...) {
     end(level, true);
@@ -252,11 +283,13 @@ void Loop::end(Level level, bool unwinding) {
                     "batch.cancelled(), or use batch.backward(loss) and batch.step().");
       });
     }
+    keep_error([&] { record_ending(innermost); });
     const auto members = roster_->members;
     for (const auto& member : *members) deliver_end(*member, innermost);
     keep_error([&] { settle(); });
     // What joined during the last end event is owed one too.
     if (innermost == Level::kRun && members != roster_->members) continue;
+    keep_error([&] { record_end(innermost); });
     exit(innermost);
   }
   std::exception_ptr first;
@@ -299,6 +332,7 @@ bool Loop::attempt(Action kind, absl::FunctionRef<void()> action) {
     }
     if (is_cancelled(Cancel::kBatch) || context_.vetoed_) return;
     context_.gradients_pending_ = kind != Action::kZeroGrad;
+    if (kind == Action::kStep) record_->loop_metrics().read_rates();
     action();
     done = true;
     if (events.after != nullptr) fire(events.after);

@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "torchtap/callbacks/callback_list.h"
 #include "torchtap/callbacks/context.h"
 #include "torchtap/callbacks/internal/roster.h"
+#include "torchtap/callbacks/run_record/run_record.h"
 
 namespace torchtap::internal {
 
@@ -19,14 +21,16 @@ class Loop {
   using Event = void (Callback::*)(Context&);
   enum class Action { kBackward, kStep, kZeroGrad };
 
-  Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, torch::optim::Optimizer* optimizer,
-       int64_t first_step);
+  Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, const RunOptions& options);
   ~Loop();
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
 
   Context& context() { return context_; }
-  void set_loss(const at::Tensor& loss) { context_.loss_ = loss; }
+  CallbackList& callbacks() { return callbacks_; }
+  RunRecord& record() { return *record_; }
+  // The metric is the loss divided by `scale`.
+  void set_loss(const at::Tensor& loss, double weight, double scale);
   void set_loss_scale(double scale);
   void set_batches_in_epoch(std::optional<int64_t> count) { context_.batches_in_epoch_ = count; }
 
@@ -56,13 +60,18 @@ class Loop {
   void settle();
   void check_may_begin(Level level) const;
   void enter(Level level);
+  void record_start(Level level);
+  void record_ending(Level level);
+  void record_end(Level level);
   void exit(Level level);
   void announce_failure(const std::exception_ptr& error);
   void guarded(absl::FunctionRef<void()> action);
   void keep_error(absl::FunctionRef<void()> action);
 
   std::shared_ptr<Roster> roster_;
+  CallbackList callbacks_;
   Context context_;
+  std::shared_ptr<RunRecord> record_;
   std::vector<Level> open_;
   Members joining_, leaving_;
   int delivering_ = 0;

@@ -10,10 +10,12 @@
 #include <vector>
 
 #include "torchtap/callbacks/callback.h"
+#include "torchtap/callbacks/run_record/setup.h"
 
 namespace torchtap::internal {
 
 class Loop;
+class RunRecord;
 
 // The things that have a start and an end, outermost first.
 enum class Level : uint8_t { kRun, kEpoch, kValidation, kBatch, kForward, kLoss };
@@ -37,6 +39,8 @@ struct Roster {
   // Replaced, never changed, so that an event can go on with the members that it began with.
   std::shared_ptr<const Members> members = std::make_shared<Members>();
   Loop* loop = nullptr;  // The run under way.
+  RecordSetup setup;
+  std::shared_ptr<RunRecord> record;  // Of the latest run.
   std::vector<std::exception_ptr> suppressed_errors;
 };
 

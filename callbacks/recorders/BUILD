@@ -10,7 +10,6 @@ torchtap_library(
         ":recorder",
         "//base:messages",
         "//base:text_table",
-        "//callbacks/run_record:collector",
         "//hooks:register",
         "//third_party:abseil",
         "//third_party:torch",
@@ -23,8 +22,7 @@ torchtap_library(
     hdrs = ["parameter_recorder.h"],
     deps = [
         ":recorder",
-        "//callbacks/run_record:collector",
-        "//hooks/gradients:gradient_tap",
+        "//base/libtorch:leaf_observers",
     ],
 )
 
@@ -35,14 +33,16 @@ torchtap_library(
     deps = [
         ":recorder",
         "//callbacks:torch_calls",
-        "//callbacks/run_record:collector",
         "//hooks:register",
     ],
 )
 
 torchtap_library(
     name = "recorder",
-    srcs = ["recorder.cc"],
+    srcs = [
+        "recorder.cc",
+        "recorder_options.cc",
+    ],
     hdrs = [
         "parameters.h",
         "recorder.h",
@@ -50,16 +50,30 @@ torchtap_library(
         "sampler.h",
     ],
     deps = [
+        ":probe",
+        "//base:first_error",
         "//base:messages",
         "//base/libtorch:module_access",
         "//callbacks:callback",
-        "//callbacks/run_record:collector",
+        "//callbacks/run_record",
         "//hooks:register",
         "//records:phase",
         "//records:series",
+        "//records/stats",
         "//third_party:abseil",
         "//third_party:c10",
         "//tree:resolve",
         "//tree:selection",
+    ],
+)
+
+torchtap_library(
+    name = "probe",
+    srcs = ["probe.cc"],
+    hdrs = ["probe.h"],
+    deps = [
+        "//callbacks/run_record:sample",
+        "//hooks/gradients:gradient_tap",
+        "//third_party:c10",
     ],
 )

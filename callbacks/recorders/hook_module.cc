@@ -8,12 +8,11 @@
 #include "absl/strings/str_join.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/base/text_table.h"
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
 
-using internal::Collector;
+using internal::Sample;
 
 namespace {
 
@@ -29,16 +28,16 @@ std::vector<at::Tensor> detached(size_t count, absl::FunctionRef<at::Tensor(size
 }
 
 void run_all(const std::vector<HookModule::Function>& functions, Observation& seen,
-             Collector& collector) {
-  const Collector::Timing timing(collector);
+             Sample& sample) {
+  const Sample::Timing timing(sample);
   const c10::AutoGradMode no_grad(false);
   for (const auto& function : functions) function(seen);
 }
 
 }  // namespace
 
-int64_t Observation::step() const { return collector_->settings.step; }
-Phase Observation::phase() const { return collector_->settings.phase; }
+int64_t Observation::step() const { return sample_->settings.step; }
+Phase Observation::phase() const { return sample_->settings.phase; }
 
 Source Observation::source_for(const std::string& field) const {
   TORCH_CHECK(!field.empty() && std::ranges::count(TensorStats::kFields, field) == 0,
@@ -50,11 +49,11 @@ Source Observation::source_for(const std::string& field) const {
 }
 
 void Observation::record(const std::string& field, double value) {
-  collector_->add_scalar(source_for(field), value);
+  sample_->add_scalar(source_for(field), value);
 }
 
 void Observation::record(const std::string& field, const at::Tensor& value) {
-  collector_->add_scalar(source_for(field), value);
+  sample_->add_scalar(source_for(field), value);
 }
 
 void HookModule::add(Named function) {
@@ -118,8 +117,8 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
   const bool outputs = records_statistics() && options().forward();
   const bool gradients = records_statistics() && options().backward();
   return on_each(chosen, register_forward_hook, [=, this](size_t node) {
-    return [=, this](Call& call) {
-      const std::shared_ptr<Collector> into = collector();
+    return [=, probe = probe()](Call& call) {
+      const std::shared_ptr<Sample> into = probe.sample();
       if (!into) return;
       const int32_t index = into->next_call(node, Direction::kForward);
       const auto count = static_cast<int32_t>(call.num_outputs());
@@ -132,7 +131,7 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
       }
       if (own->empty()) return;
       Observation seen;
-      seen.collector_ = into.get();
+      seen.sample_ = into.get();
       seen.module_ = &call.module();
       seen.path_ = &call.path();
       seen.source_ = {node, Direction::kForward, 0, index};
@@ -147,12 +146,12 @@ HookHandle HookModule::attach_backward(const Selection& chosen) {
   const auto own = std::make_shared<std::vector<Function>>(functions(&Named::backward));
   if (own->empty()) return {};
   return on_each(chosen, register_backward_hook, [=, this](size_t node) {
-    return [=, this](BackwardCall& call) {
-      const std::shared_ptr<Collector> into = collector();
+    return [=, probe = probe()](BackwardCall& call) {
+      const std::shared_ptr<Sample> into = probe.sample();
       if (!into) return;
       const double scale = into->settings.loss_scale;
       Observation seen;
-      seen.collector_ = into.get();
+      seen.sample_ = into.get();
       seen.module_ = &call.module();
       seen.path_ = &call.path();
       seen.source_ = {node, Direction::kBackward, 0, into->next_call(node, Direction::kBackward)};

@@ -46,7 +46,7 @@ class Observation {
   friend class HookModule;
   Source source_for(const std::string& field) const;
 
-  internal::Collector* collector_ = nullptr;
+  internal::Sample* sample_ = nullptr;
   torch::nn::Module* module_ = nullptr;
   const std::string* path_ = nullptr;
   Source source_;

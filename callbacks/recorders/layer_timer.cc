@@ -1,6 +1,5 @@
 #include "torchtap/callbacks/recorders/layer_timer.h"
 
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/callbacks/torch_calls.h"
 #include "torchtap/hooks/register.h"
 

@@ -7,11 +7,13 @@
 //
 // The ratio has a point for each sampled batch that changed the parameter, unless that was all
 // zeros. It takes a copy of the parameters for the length of a sampled batch. Validation is not
-// recorded.
+// recorded. Across ranks, counts and norms stay those of one replica.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
 
+#include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,7 +31,7 @@ class ParameterRecorder : public Recorder {
   struct Watched {
     Source source;
     at::Tensor parameter, before;
-    const void* gradient_hook = nullptr;
+    std::shared_ptr<void> gradient_hook = nullptr;
   };
 
   Selection choose(const Selection& selected) override;
@@ -39,6 +41,7 @@ class ParameterRecorder : public Recorder {
   void conclude(Context& context, Reducer::Share& share) override;
 
   std::vector<Watched> watched_;
+  std::map<std::pair<size_t, std::string>, int64_t> sizes_;  // By node and name, with ranks.
 };
 
 }  // namespace torchtap

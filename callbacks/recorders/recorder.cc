@@ -1,19 +1,18 @@
 #include "torchtap/callbacks/recorders/recorder.h"
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "torchtap/base/first_error.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/recorders/sampler.h"
-#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/callbacks/run_record/run_record.h"
 #include "torchtap/records/store.h"
-#include "torchtap/tree/resolve.h"
 
 namespace torchtap {
 
-using internal::Collector;
 using internal::Store;
 
 namespace {
@@ -59,18 +58,49 @@ std::string setup_text(const Selection& chosen, const RecorderOptions& options) 
 
 }  // namespace
 
-struct Recorder::Run {
+// The recorder's state for the length of one run.
+class Recorder::Run final : public internal::Contributor {
+ public:
+  Run(Recorder& recorder, Context& context, Selection chosen)
+      : chosen(std::move(chosen)),
+        sampler(recorder.options_),
+        recorder_(recorder),
+        context_(context) {}
+
+  void end_sample() override {
+    hooks.pause();
+    const absl::Cleanup done = [this] { recorder_.probe_.set(nullptr); };
+    recorder_.end_sample();
+  }
+
+  int64_t affordable_interval(double cost, double total) override {
+    return sampler.affordable_interval(cost, total);
+  }
+
+  void conclude(Reducer::Share& share) override {
+    share.record.fields = recorder_.fields_;
+    // The interval of all ranks may be another recorder's.
+    if (context_.phase() == Phase::kTrain)
+      sampler.set_interval(recorder_.options_.overhead_budget() ? share.interval : 1);
+    recorder_.conclude(context_, share);
+  }
+
   Selection chosen;
   internal::Sampler sampler;
-  HookHandle hooks = {};
+  HookHandle hooks;
   bool hooks_stale = false;
-  std::vector<std::shared_ptr<Sink>> sinks = {};  // Those that have started.
-  Collector::Clock::time_point batch_start = {};
-  double seconds_to_keep = 0;  // What the latest sample cost after its collector closed.
+
+ private:
+  Recorder& recorder_;
+  Context& context_;
 };
 
 Recorder::Recorder(RecorderOptions options)
-    : Records(nullptr), options_(std::move(options)), fields_(field_bits(options_.stats())) {
+    : Records(nullptr),
+      options_(std::move(options)),
+      fields_(field_bits(options_.stats())),
+      section_(std::make_shared<internal::Section>()),
+      probe_(suspensions_) {
   check(options_);
   use_store({}, {});
 }
@@ -86,12 +116,13 @@ void Recorder::merge_across(std::shared_ptr<Reducer> ranks) {
   TORCH_CHECK(ranks && !run_,
               "merge_across needs ranks, and must be called before the run starts.");
   ranks_ = std::move(ranks);
+  is_merged_ = true;
 }
 
 void Recorder::use_store(const ModuleTree& tree, const std::vector<size_t>& nodes) {
-  writable_store_ = std::make_shared<Store>(tree, options_.memory_limit());
-  for (const size_t node : nodes) writable_store_->module(node);
-  static_cast<Records&>(*this) = Records(writable_store_);
+  section_->store = std::make_shared<Store>(tree, options_.memory_limit());
+  for (const size_t node : nodes) section_->store->module(node);
+  static_cast<Records&>(*this) = Records(section_->store);
   next_step_ = 0;
 }
 
@@ -101,74 +132,34 @@ void Recorder::reset() {
   use_store(tree(), nodes);
 }
 
-Selection Recorder::select_from(torch::nn::Module& model) const {
-  const RecorderOptions::Selector& selector = options_.select();
-  if (const auto* sheet = std::get_if<std::string>(&selector)) {
-    return select(model, *sheet, SelectOptions().tag(options_.tag()));
-  }
-  const auto* given = std::get_if<Selection>(&selector);
-  Selection selection = given != nullptr ? *given : std::get<2>(selector)(model);
-  for (const auto& [path, module] : selection) {
-    TORCH_CHECK(internal::find_dotted(model, path) == module, "The selection holds a module at '",
-                path,
-                "' that the run's model does not. Select from the run's model, as it is now.");
-  }
-  return selection;
-}
-
 Selection Recorder::choose(const Selection& selected) {
   skipped_ = selected.skipped();
   return selected.hookable();
 }
 
-// Starts the sinks and the ranks, and returns the step at which they resume.
-int64_t Recorder::start_outputs(Run& run, int64_t first_step) {
-  std::exception_ptr error;
-  std::string setup = setup_text(run.chosen, options_);
-  try {
-    if (!ranks_ || ranks_->rank() == 0) {
-      for (const auto& sink : sinks_) {
-        first_step = std::max(first_step, sink->start(run.chosen.tree()));
-        run.sinks.push_back(sink);
-      }
-    }
-  } catch (...) {
-    error = std::current_exception();
-    setup = "a sink that failed to start";  // So that the other ranks stop too.
-  }
-  try {
-    if (ranks_) first_step = ranks_->start(setup, first_step);
-  } catch (...) {
-    if (!error) error = std::current_exception();
-  }
-  if (error) std::rethrow_exception(error);
-  return first_step;
-}
-
 void Recorder::start_run(Context& context) {
   TORCH_CHECK(!run_, "This recorder is already in a run.");
+  internal::RunRecord& record = *context.record_;
+  is_merged_ = ranks_ || record.is_merged();
+  const bool goes_on = options_.persistent() && !empty();
   std::unique_ptr<Run> run;
   try {
-    run = std::make_unique<Run>(choose(select_from(context.model())), internal::Sampler(options_));
+    run = std::make_unique<Run>(
+        *this, context,
+        choose(internal::select_with(options_.select(), context.model(), options_.tag())));
+    TORCH_CHECK(!goes_on || tree().nodes == run->chosen.tree().nodes,
+                "This persistent recorder holds data of a different model. Use a new recorder.");
+    run->hooks = attach(run->chosen);
+    run->hooks.pause();
   } catch (...) {
-    // The other ranks are waiting to compare selections.
-    if (ranks_) ranks_->start("a selection that failed", 0);
+    record.fail_to_join(ranks_);
     throw;
   }
   const Selection& modules = run->chosen;
-  const bool goes_on = options_.persistent() && !empty();
-  TORCH_CHECK(!goes_on || tree().nodes == modules.tree().nodes,
-              "This persistent recorder holds data of a different model. Use a new recorder.");
-  run->hooks = attach(modules);
-  run->hooks.pause();
-  try {
-    context.resume_from(start_outputs(*run, std::max(context.step(), goes_on ? next_step_ : 0)));
-  } catch (...) {
-    for (const auto& sink : run->sinks) sink->finish(0);
-    throw;
-  }
+  record.join(*run, {modules.tree(), setup_text(modules, options_), goes_on ? next_step_ : 0,
+                     sinks_, ranks_, section_});
   if (!goes_on) use_store(modules.tree(), {});
-  for (size_t i = 0; i < modules.size(); ++i) writable_store_->module(modules.node(i));
+  for (size_t i = 0; i < modules.size(); ++i) section_->store->module(modules.node(i));
   run_ = std::move(run);
 }
 
@@ -178,11 +169,6 @@ void Recorder::reattach_soon() {
 
 const Selection* Recorder::chosen() const { return run_ ? &run_->chosen : nullptr; }
 
-std::shared_ptr<Collector> Recorder::collector() const {
-  const std::scoped_lock lock(collector_mutex_);
-  return suspended() ? nullptr : collector_;
-}
-
 void Recorder::start_batch(Context& context) {
   if (!run_->sampler.wants(context.step(), context.phase(), context.batch())) return;
   if (std::exchange(run_->hooks_stale, false)) {
@@ -190,75 +176,32 @@ void Recorder::start_batch(Context& context) {
   } else {
     run_->hooks.resume();
   }
-  const bool timed = options_.overhead_budget().has_value();
-  if (timed) run_->batch_start = Collector::Clock::now();
-  {
-    const std::scoped_lock lock(collector_mutex_);
-    collector_ = std::make_shared<Collector>(Collector::Settings{
-        context.step(), context.phase(), context.loss_scale(), options_.histograms(), timed});
+  probe_.set(context.record_->begin_sample(*run_, options_.histograms(),
+                                           options_.overhead_budget().has_value()));
+  try {
+    begin_sample();
+  } catch (...) {
+    // No end event will come.
+    run_->hooks.pause();
+    probe_.set(nullptr);
+    context.record_->drop_sample(*run_);
+    throw;
   }
-  begin_sample();
 }
 
-void Recorder::commit(Context& context) {
-  if (!collector_) return;
-  run_->hooks.pause();
-  end_sample();
-  std::unique_lock lock(collector_mutex_);
-  const std::shared_ptr<Collector> collected = std::move(collector_);
-  lock.unlock();
-
-  Reducer::Share share = {collected->close()};
-  share.record.fields = fields_;
-  const auto seconds_since = [](Collector::Clock::time_point start) {
-    return std::chrono::duration<double>(Collector::Clock::now() - start).count();
-  };
-  const auto closed_at = Collector::Clock::now();
-  const bool training = context.phase() == Phase::kTrain;
-  if (collected->settings.timed && training) {
-    share.interval =
-        run_->sampler.affordable_interval(collected->seconds_spent() + run_->seconds_to_keep,
-                                          seconds_since(run_->batch_start) + run_->seconds_to_keep);
-  }
-  if (ranks_) {
-    // A rank that is failing cannot count on the others to reach this step.
-    if (context.failed()) return;
-    share = ranks_->reduce(share);
-  }
-  if (training) run_->sampler.set_interval(share.interval);
-  conclude(context, share);
-  keep(std::move(share.record));
-  run_->seconds_to_keep = seconds_since(closed_at);
-}
-
-void Recorder::keep(StepRecord record) {
-  if (record.summaries.empty() && record.scalars.empty() && record.findings.empty()) return;
-  writable_store_->add(record);
-  if (run_->sinks.empty()) return;
-  const auto shared = std::make_shared<const StepRecord>(std::move(record));
-  for (const auto& sink : run_->sinks) sink->write(shared);
-}
-
+void Recorder::commit(Context& context) { context.record_->commit(*run_); }
+void Recorder::commit_if_free(Context& context) { context.record_->commit_if_free(*run_); }
 void Recorder::end_batch(Context& context) { commit(context); }
 
 void Recorder::end_run(Context& context) {
   run_->hooks.remove();
   next_step_ = context.step();
-  // Each of these is done even if an earlier one throws.
-  std::exception_ptr error;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (...) {
-      if (!error) error = std::current_exception();
-    }
-  };
-  attempt(
-      [&] { keep({.step = std::max<int64_t>(next_step_ - 1, 0), .findings = detach(context)}); });
-  for (const auto& sink : run_->sinks) attempt([&] { sink->finish(next_step_); });
-  if (ranks_ && !context.failed()) attempt([&] { ranks_->finish(); });
+  internal::FirstError error;
+  std::vector<Finding> findings;
+  error.attempt([&] { findings = detach(context); });
+  error.attempt([&] { context.record_->leave(*run_, std::move(findings)); });
   run_.reset();
-  if (error) std::rethrow_exception(error);
+  error.rethrow();
 }
 
 }  // namespace torchtap

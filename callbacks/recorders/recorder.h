@@ -1,23 +1,25 @@
-// What all recorders share: choosing modules, sampling, keeping series, sinks and ranks.
+// The base of recorders. A recorder chooses modules, samples batches and measures, and its run does
+// the rest. docs/recorders.md has a whole one.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_RECORDER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_RECORDER_H_
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "torchtap/callbacks/callback.h"
 #include "torchtap/callbacks/context.h"
+#include "torchtap/callbacks/recorders/probe.h"
 #include "torchtap/callbacks/recorders/recorder_options.h"
 #include "torchtap/hooks/hook_handle.h"
 #include "torchtap/records/records.h"
+#include "torchtap/records/stats/summarize.h"
 
 namespace torchtap {
 namespace internal {
-class Collector;
+struct Section;
 }  // namespace internal
 
 // A recorder attaches at start_run and detaches at end_run. Its hooks are paused outside sampled
@@ -26,7 +28,8 @@ class Recorder : public Callback, public Records {
  public:
   ~Recorder() override;
 
-  // Both must be called outside a run. With a reducer, only rank 0 uses its sinks.
+  // As those of CallbackList, for this recorder alone: the sink gets its series and the run's
+  // metrics. Both must be called outside a run.
   void add_sink(std::shared_ptr<Sink> sink);
   void merge_across(std::shared_ptr<Reducer> ranks);
 
@@ -42,6 +45,9 @@ class Recorder : public Callback, public Records {
   void end_run(Context& context) final;
 
  protected:
+  using Sample = internal::Sample;
+  using Probe = internal::Probe;
+
   // Throws if an option is out of range.
   explicit Recorder(RecorderOptions options);
 
@@ -50,23 +56,29 @@ class Recorder : public Callback, public Records {
   // Attaches the hooks for one run. They are paused and resumed from here.
   virtual HookHandle attach(const Selection& chosen) = 0;
   virtual void begin_sample() {}
-  // Just before the collector closes.
+  // The last moment to add to the sample. At the end of a batch, it comes for every recorder at the
+  // end_batch of the first.
   virtual void end_sample() {}
   // Sees the record of all ranks before it is kept, and may change it.
   virtual void conclude(Context& /*context*/, Reducer::Share& /*share*/) {}
   // At the end of a run. May give findings.
   virtual std::vector<Finding> detach(Context& /*context*/) { return {}; }
 
-  // Null unless a batch is being sampled and the recorder is not suspended. For any thread.
-  std::shared_ptr<internal::Collector> collector() const;
-  // Ends the sample before its batch ends. Does nothing if there is none.
+  // For hooks to keep a copy of.
+  const Probe& probe() const { return probe_; }
+  // Short for `probe().sample()`.
+  std::shared_ptr<Sample> collector() const { return probe_.sample(); }
+  // Ends the sample before its batch ends, and concludes. Does nothing if there is none.
   void commit(Context& context);
+  // The same, but if concluding now would cost a copy from a device or a collective of its own, it
+  // waits for the other recorders at the end of the batch.
+  void commit_if_free(Context& context);
   // Has `attach` called again before the next sample.
   void reattach_soon();
   // Null outside a run.
   const Selection* chosen() const;
   const RecorderOptions& options() const { return options_; }
-  bool has_ranks() const { return ranks_ != nullptr; }
+  bool has_ranks() const { return is_merged_; }
   bool records_statistics() const { return fields_ != 0 || options_.histograms(); }
 
   // Registers, on each chosen module, the hook that `make(node)` returns.
@@ -77,22 +89,19 @@ class Recorder : public Callback, public Records {
   }
 
  private:
-  struct Run;
-  Selection select_from(torch::nn::Module& model) const;
+  class Run;
   void use_store(const ModuleTree& tree, const std::vector<size_t>& nodes);
-  int64_t start_outputs(Run& run, int64_t first_step);
-  void keep(StepRecord record);
 
   RecorderOptions options_;
   uint32_t fields_;
   std::vector<std::shared_ptr<Sink>> sinks_;
   std::shared_ptr<Reducer> ranks_;
-  std::shared_ptr<internal::Store> writable_store_;
+  bool is_merged_ = false;
+  std::shared_ptr<internal::Section> section_;
   std::vector<SkippedModule> skipped_;
   int64_t next_step_ = 0;
+  Probe probe_;
   std::unique_ptr<Run> run_;
-  mutable std::mutex collector_mutex_;
-  std::shared_ptr<internal::Collector> collector_;
 };
 
 }  // namespace torchtap

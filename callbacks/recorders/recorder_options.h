@@ -46,7 +46,8 @@ struct RecorderOptions {
   // With several ranks, it must give the same answer on each.
   TORCH_ARG(Predicate, when);
   // The share of training time that recording may take, such as 0.01. The distance between samples
-  // follows their measured cost. On an accelerator that is the host's time only.
+  // follows their measured cost. On an accelerator that is the host's time only. Recorders that
+  // sample the same batch count each other's cost, if they have a budget too.
   TORCH_ARG(std::optional<double>, overhead_budget);
   TORCH_ARG(bool, validation) = true;
 
@@ -70,6 +71,14 @@ struct RecorderOptions {
 };
 
 using HookModuleOptions = RecorderOptions;
+
+namespace internal {
+
+// Throws if nothing matches, or if a given selection is not of this model.
+Selection select_with(const RecorderOptions::Selector& selector, torch::nn::Module& model,
+                      const std::string& tag);
+
+}  // namespace internal
 
 }  // namespace torchtap
 

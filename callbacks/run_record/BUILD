@@ -7,9 +7,130 @@ torchtap_library(
     srcs = ["collector.cc"],
     hdrs = ["collector.h"],
     deps = [
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "gradient_norm",
+    srcs = ["gradient_norm.cc"],
+    hdrs = ["gradient_norm.h"],
+    deps = [
+        ":metric_log",
+        "//base/libtorch:leaf_observers",
+        "//records/stats",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "joint_reduce",
+    srcs = ["joint_reduce.cc"],
+    hdrs = ["joint_reduce.h"],
+    deps = ["//records:step_record"],
+)
+
+torchtap_library(
+    name = "loop_metrics",
+    srcs = ["loop_metrics.cc"],
+    hdrs = ["loop_metrics.h"],
+    deps = [
+        ":collector",
+        ":gradient_norm",
+        ":metric_log",
+        ":run_facts",
+        "//callbacks:callback",
+        "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "measurements",
+    srcs = ["measurements.cc"],
+    hdrs = ["measurements.h"],
+    deps = [
+        "//records:step_record",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "metric_log",
+    srcs = ["metric_log.cc"],
+    hdrs = ["metric_log.h"],
+    deps = [
+        ":collector",
+        "//records:step_record",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "outlets",
+    srcs = ["outlets.cc"],
+    hdrs = ["outlets.h"],
+    deps = [
+        "//base:first_error",
+        "//records:step_record",
+        "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "run_facts",
+    srcs = ["run_facts.cc"],
+    hdrs = ["run_facts.h"],
+    deps = [
+        "//base:version",
+        "//base/libtorch:module_access",
+        "//callbacks:callback",
+        "//records:step_record",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "run_record",
+    srcs = ["run_record.cc"],
+    hdrs = ["run_record.h"],
+    deps = [
+        ":collector",
+        ":joint_reduce",
+        ":loop_metrics",
+        ":measurements",
+        ":metric_log",
+        ":outlets",
+        ":run_facts",
+        ":sample",
+        ":setup",
+        "//base:first_error",
+        "//callbacks:callback",
+        "//records:series",
+        "//tree:snapshot",
+    ],
+)
+
+torchtap_library(
+    name = "sample",
+    srcs = ["sample.cc"],
+    hdrs = ["sample.h"],
+    deps = [
+        ":collector",
+        ":measurements",
         "//records:step_record",
         "//records/stats",
         "//third_party:abseil",
         "//third_party:torch",
     ],
+)
+
+torchtap_library(
+    name = "setup",
+    hdrs = ["setup.h"],
+    deps = ["//records:step_record"],
 )

@@ -246,19 +246,6 @@ void tap_gradients(absl::Span<at::Tensor* const> tensors, uint64_t first_node,
   });
 }
 
-const void* add_gradient_observer(const at::Tensor& leaf,
-                                  absl::AnyInvocable<void(const at::Tensor&)> observer) {
-  return autograd::impl::hooks(leaf)
-      .emplace_back(std::make_unique<NodeTap>(
-          0,
-          [observer = std::move(observer)](absl::Span<at::Tensor> g) mutable { observer(g[0]); }))
-      .get();
-}
-
-void remove_gradient_observer(const at::Tensor& leaf, const void* observer) {
-  std::erase_if(autograd::impl::hooks(leaf), [&](auto& hook) { return hook.get() == observer; });
-}
-
 int current_backward_pass() { return autograd::get_current_graph_task_id(); }
 
 }  // namespace torchtap::internal

@@ -45,12 +45,6 @@ inline constexpr uint64_t kNoOwnNodes = std::numeric_limits<uint64_t>::max();
 void tap_gradients(absl::Span<at::Tensor* const> tensors, uint64_t first_node,
                    GradientFunction function);
 
-// Calls `observer` with each gradient that reaches a leaf. Unlike Tensor::remove_hook, removal
-// leaves nothing behind, so the pair can be repeated without end.
-const void* add_gradient_observer(const at::Tensor& leaf,
-                                  absl::AnyInvocable<void(const at::Tensor&)> observer);
-void remove_gradient_observer(const at::Tensor& leaf, const void* observer);
-
 // Tells concurrent and nested backward passes apart.
 int current_backward_pass();
 

@@ -106,7 +106,7 @@ bool read(const proto::Metrics& in, MetricRecord& out) {
   return is_count(in.step());
 }
 
-bool read(const proto::Settings& in, Settings& out) {
+bool read(const proto::Settings& in, RunSettings& out) {
   if (in.keys_size() != in.values_size()) return false;
   for (int i = 0; i < in.keys_size(); ++i) out.emplace(in.keys(i), in.values(i));
   return true;
@@ -180,7 +180,7 @@ std::string encode(const MetricRecord& record) {
   return scratch.frame.SerializeAsString();
 }
 
-std::string encode(const Settings& settings) {
+std::string encode(const RunSettings& settings) {
   proto::Frame frame;
   proto::Settings& out = *frame.mutable_settings();
   for (const auto& [key, value] : settings) {
@@ -209,7 +209,7 @@ Content decode(std::string_view payload, size_t num_nodes) {
   } else if (frame.has_metrics()) {
     if (MetricRecord record; read(frame.metrics(), record)) return record;
   } else if (frame.has_settings()) {
-    if (Settings settings; read(frame.settings(), settings)) return settings;
+    if (RunSettings settings; read(frame.settings(), settings)) return settings;
   } else if (frame.has_run_end()) {
     if (is_count(frame.run_end().next_step())) return RunEnd{frame.run_end().next_step()};
   } else {

@@ -30,11 +30,11 @@ struct Malformed {};
 std::string encode(const ModuleTree& tree, uint32_t minor_version = kMinorVersion);
 std::string encode(const StepRecord& record);
 std::string encode(const MetricRecord& record);
-std::string encode(const Settings& settings);
+std::string encode(const RunSettings& settings);
 std::string encode(RunEnd end);
 
 using Content =
-    std::variant<Malformed, Unknown, Header, StepRecord, MetricRecord, Settings, RunEnd>;
+    std::variant<Malformed, Unknown, Header, StepRecord, MetricRecord, RunSettings, RunEnd>;
 
 // Trusts nothing in the payload. A step may refer to nodes below `num_nodes`.
 Content decode(std::string_view payload, size_t num_nodes);

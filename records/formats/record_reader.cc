@@ -76,7 +76,7 @@ std::optional<RecordReader::Entry> RecordReader::next_entry() {
     if (auto* record = std::get_if<MetricRecord>(&frame)) return noted(*record);
     if (const auto* end = std::get_if<internal::RunEnd>(&frame)) {
       next_step_ = std::max(next_step_, end->next_step);
-    } else if (auto* settings = std::get_if<Settings>(&frame)) {
+    } else if (auto* settings = std::get_if<RunSettings>(&frame)) {
       settings_ = std::move(*settings);
     } else if (!std::holds_alternative<internal::Unknown>(frame)) {
       note_damage("the frame's content is not a valid record");

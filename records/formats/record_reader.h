@@ -57,7 +57,7 @@ class RecordReader {
   Records load(const LoadOptions& options = {});
 
   // Of the latest run that has been read so far.
-  const Settings& settings() const { return settings_; }
+  const RunSettings& settings() const { return settings_; }
   const std::optional<Damage>& damage() const { return damage_; }
   // The step at which a run would continue what has been read so far.
   int64_t next_step() const { return next_step_; }
@@ -71,7 +71,7 @@ class RecordReader {
   std::string payload_;
   uint64_t offset_ = 0, next_offset_ = 0;
   ModuleTree tree_;
-  Settings settings_;
+  RunSettings settings_;
   std::optional<Damage> damage_;
   int64_t next_step_ = 0;
 };

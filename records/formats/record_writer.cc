@@ -100,7 +100,7 @@ void RecordWriter::rewind(int64_t step) {
   next_step_ = step;
 }
 
-void RecordWriter::write_settings(const Settings& settings) {
+void RecordWriter::write_settings(const RunSettings& settings) {
   file().append([settings] { return internal::encode(settings); });
 }
 

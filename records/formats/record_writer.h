@@ -33,7 +33,7 @@ class RecordWriter : public Sink {
 
   int64_t start(const ModuleTree& tree) override;
   void rewind(int64_t step) override;
-  void write_settings(const Settings& settings) override;
+  void write_settings(const RunSettings& settings) override;
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   void finish(int64_t next_step) override;

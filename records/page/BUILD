@@ -16,6 +16,7 @@ torchtap_library(
     ],
     deps = [
         "//base:messages",
+        "//base:replace_file",
         "//records:series",
         "//third_party:abseil",
         "//third_party:c10",

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <fstream>
-#include <system_error>
 
 #include <c10/util/Exception.h>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/base/messages.h"
+#include "torchtap/base/replace_file.h"
 #include "torchtap/records/page/internal/charts.h"
 
 namespace torchtap {
@@ -60,13 +58,15 @@ class Page {
 
   std::string render() const {
     const std::string findings = render_findings();
-    TORCH_CHECK(!steps_.empty() || !findings.empty(), "There is nothing to plot: no ",
-                name_of(options_.phase()), " point is recorded in the chosen steps.");
+    const bool only_settings = records_.empty() && metrics_.empty() && !records_.settings().empty();
+    TORCH_CHECK(!steps_.empty() || !findings.empty() || only_settings,
+                "There is nothing to plot: no ", name_of(options_.phase()),
+                " point is recorded in the chosen steps.");
     std::string html =
         absl::StrCat("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>",
                      escape(options_.title()), "</title>", kStyle, "\n<h1>",
                      escape(options_.title()), "</h1>\n");
-    if (steps_.empty()) return html + findings + "</html>\n";
+    if (steps_.empty()) return html + findings + render_settings() + "</html>\n";
     absl::StrAppendFormat(
         &html,
         "<p class=note>%d modules, %s steps %.0f to %.0f. Red marks steps with NaN or "
@@ -295,10 +295,7 @@ std::string to_html(const Records& records, const PlotOptions& options) {
 void write_html(const std::filesystem::path& path, const Records& records,
                 const PlotOptions& options) {
   const std::string html = to_html(records, options);
-  std::ofstream file(path, std::ios::binary);
-  file << html << std::flush;
-  TORCH_CHECK(file.good(), "Cannot write ", path, ": ", std::generic_category().message(errno),
-              ".");
+  internal::replace_file(path, [&](internal::ByteSink write) { write(html); });
 }
 
 }  // namespace torchtap

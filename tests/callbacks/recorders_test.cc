@@ -211,11 +211,14 @@ TEST(Store, StaysWithinItsLimitAndKeepsExtremesAndEvents) {
 }
 
 TEST(Collector, TheDevicePathGivesTheSameRecord) {
-  internal::Collector collector({.loss_scale = 4, .histograms = true, .always_on_device = true});
-  collector.add_summary({.direction = kBackward}, floats({4, 12}));
-  collector.add_scalar({.name = "x"}, floats({7}));
-  collector.add_summary({}, floats({5}));
-  const StepRecord record = collector.close();
+  internal::Sample sample({.loss_scale = 4, .histograms = true, .always_on_device = true});
+  sample.add_summary({.direction = kBackward}, floats({4, 12}));
+  sample.add_scalar({.name = "x"}, floats({7}));
+  sample.add_summary({}, floats({5}));
+  internal::Collector collector;
+  sample.close(collector);
+  collector.fetch();
+  const StepRecord record = sample.take();
   EXPECT_EQ(record.summaries[0].stats.mean, 2);
   EXPECT_EQ(record.summaries[0].histogram, make_histogram(floats({1, 3})));
   EXPECT_EQ(record.scalars[0].value, 7);

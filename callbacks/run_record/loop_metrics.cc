@@ -1,0 +1,74 @@
+#include "torchtap/callbacks/run_record/loop_metrics.h"
+
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/callbacks/run_record/run_facts.h"
+
+namespace torchtap::internal {
+
+constexpr MetricLog::From kRun = MetricLog::From::kRun;
+
+void LoopMetrics::begin_batch(int64_t gradient_norm_every) {
+  batch_start_ = Clock::now();
+  loading_ = {};
+  if (context_.phase() != Phase::kTrain) return;
+  read_rates();
+  if (gradient_norm_every == 0 || context_.step() % gradient_norm_every != 0) return;
+  const size_t optimized = count_optimized(context_);  // A group may have been added.
+  if (std::exchange(optimized_, optimized) != optimized || !norm_)
+    norm_.emplace(trained_parameters(context_));
+  norm_->begin();
+}
+
+void LoopMetrics::set_loss(const at::Tensor& loss, double weight, double scale) {
+  TORCH_CHECK(weight >= 0 && std::isfinite(weight), "Cannot log the metric 'loss' with the weight ",
+              weight, ". A weight is finite and not negative, such as the number of examples.");
+  loss_ = {};
+  loss_weight_ = weight;
+  read_rates();
+  if (!loss.defined() || loss.is_complex() || loss.is_meta() || loss.is_nested() ||
+      loss.layout() != at::kStrided || loss.numel() == 0)
+    return;
+  // The value is taken now, since the loop may go on to scale the tensor in place.
+  const at::Tensor one =
+      loss.numel() == 1 ? loss
+                        : loss.detach().mean(c10::promoteTypes(loss.scalar_type(), at::kFloat));
+  if (one.is_cpu()) {
+    loss_ = one.item<double>() / scale;
+  } else {
+    loss_ = scale == 1 ? copy_of_scalar(one) : copy_of_scalar(one).div_(scale);
+  }
+}
+
+void LoopMetrics::read_rates() {
+  if (!has_rates_ || context_.phase() != Phase::kTrain) return;
+  read_learning_rates(context_, rates_);
+  has_rates_ = !rates_.empty();
+}
+
+void LoopMetrics::log_values() {
+  const auto loss = std::exchange(loss_, {});
+  if (const auto* value = std::get_if<double>(&loss))
+    log_.log(Metric::kLoss, *value, loss_weight_, kRun);
+  if (const auto* value = std::get_if<at::Tensor>(&loss))
+    log_.log(Metric::kLoss, *value, loss_weight_, kRun);
+  if (context_.phase() != Phase::kTrain) return;
+  if (!rates_.empty()) log_.log(Metric::kLearningRate, rates_[0], 1, kRun);
+  for (size_t i = 1; i < rates_.size(); ++i)
+    log_.log(absl::StrCat(Metric::kLearningRate, "/", i), rates_[i], 1, kRun);
+  if (norm_) norm_->end(log_, context_.loss_scale());
+}
+
+void LoopMetrics::log_times() {
+  const Clock::time_point before = std::exchange(waiting_since_, Clock::now());
+  if (context_.phase() != Phase::kTrain) return;
+  using Seconds = std::chrono::duration<double>;
+  log_.log(Metric::kStepSeconds, Seconds(waiting_since_ - batch_start_ - loading_).count(), 1,
+           kRun);
+  log_.log(Metric::kDataSeconds, Seconds(batch_start_ - before + loading_).count(), 1, kRun);
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,338 @@
+#include "torchtap/callbacks/run_record/run_record.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "torchtap/base/first_error.h"
+#include "torchtap/callbacks/run_record/collector.h"
+#include "torchtap/callbacks/run_record/joint_reduce.h"
+#include "torchtap/callbacks/run_record/measurements.h"
+#include "torchtap/callbacks/run_record/run_facts.h"
+#include "torchtap/records/store.h"
+#include "torchtap/tree/snapshot.h"
+
+namespace torchtap::internal {
+namespace {
+
+// For the metrics in memory. Sinks get every point.
+constexpr size_t kMetricBytes = size_t{2} << 20;
+constexpr size_t kMaxValuesOnDevice = 4096;
+
+double seconds_since(Sample::Clock::time_point start) {
+  return std::chrono::duration<double>(Sample::Clock::now() - start).count();
+}
+
+}  // namespace
+
+RunRecord::RunRecord(Context& context, RecordSetup setup, bool first_step_is_stated)
+    : context_(context),
+      setup_(std::move(setup)),
+      first_step_is_stated_(first_step_is_stated),
+      metrics_(std::make_shared<Store>(ModuleTree(), kMetricBytes)),
+      loop_metrics_(context, log_) {}
+
+RunRecord::Member& RunRecord::member(const Contributor& who) {
+  return **std::ranges::find(members_, &who, &Member::who);
+}
+
+// Starting and ending
+
+// If this throws, the caller finishes the owner's sinks.
+void RunRecord::start_outputs(const void* owner, const Joining& joining, Reducer* ranks) {
+  has_sinks_ |= !joining.sinks.empty();
+  int64_t step = joining.next_step;
+  FirstError error;
+  const bool started = (ranks != nullptr && ranks->rank() != 0) || error.attempt([&] {
+    step = std::max(step, outlets_.start(owner, joining.sinks, joining.tree));
+  });
+  step = first_step_is_stated_ && state_ != State::kOpen ? context_.step()
+                                                         : std::max(step, context_.step());
+  error.attempt([&] {
+    // A rank whose sink has failed says so, and the others stop too.
+    if (ranks != nullptr)
+      step = ranks->start(started ? joining.setup : "a sink that failed to start", step);
+  });
+  error.rethrow();
+  context_.resume_from(step);
+}
+
+void RunRecord::start() {
+  metrics_->settings = setup_.settings;
+  metrics_->settings.merge(settings_of(context_));
+  if (!setup_.sinks.empty()) tree_ = Snapshot(context_.model()).tree;
+  start_outputs(
+      nullptr,
+      {tree_.value_or(ModuleTree()), "the run's record", 0, setup_.sinks, nullptr, nullptr},
+      setup_.ranks.get());
+  state_ = State::kStarted;
+}
+
+// Nothing that is stored is replaced until every callback has agreed to the run.
+void RunRecord::open() {
+  const bool rewinds = state_ != State::kOpen && first_step_is_stated_;
+  if (std::exchange(state_, State::kOpen) != State::kOpen) {
+    released_at_step_ = context_.step();
+    released_at_ = Sample::Clock::now();
+  }
+  if (rewinds) {
+    for (const auto& section : sections_) section->store->rewind(context_.step());
+  }
+  outlets_.for_each_new([&](Sink& sink) {
+    if (rewinds) sink.rewind(context_.step());
+    sink.write_settings(metrics_->settings);
+  });
+}
+
+void RunRecord::join(Contributor& who, const Joining& joining) {
+  const std::shared_ptr<Reducer>& ranks = joining.ranks ? joining.ranks : setup_.ranks;
+  try {
+    if (tree_ && tree_->nodes != joining.tree.nodes) {
+      fail_to_join(ranks);
+      TORCH_CHECK(false,
+                  "The recorder's selection is of other modules than the run's sinks record. ",
+                  "Select from the model as it was when the run began, or end the run first.");
+    }
+    start_outputs(&who, joining, ranks.get());
+    if (state_ == State::kOpen) open();
+  } catch (...) {
+    FirstError().attempt([&] { outlets_.finish(&who, 0); });
+    throw;
+  }
+  members_.push_back(
+      std::make_unique<Member>(&who, joining.tree.nodes.size(), ranks, joining.section));
+  if (std::ranges::count(sections_, joining.section) == 0) sections_.push_back(joining.section);
+}
+
+void RunRecord::fail_to_join(const std::shared_ptr<Reducer>& ranks) {
+  if (const auto& waiting = ranks ? ranks : setup_.ranks)
+    waiting->start("a selection that failed", 0);
+}
+
+void RunRecord::leave(Contributor& who, std::vector<Finding> findings) {
+  const Member& leaving = member(who);
+  FirstError error;
+  error.attempt([&] {
+    if (!context_.in_pass()) close_loose_metrics();
+    // A recorder that is not merged may be on this rank alone.
+    if (metric_ranks() == nullptr || leaving.ranks) release_metrics(!context_.failed());
+  });
+  error.attempt([&] {
+    keep(leaving,
+         {.step = std::max<int64_t>(context_.step() - 1, 0), .findings = std::move(findings)});
+  });
+  error.attempt([&] { outlets_.finish(&who, state_ == State::kOpen ? context_.step() : 0); });
+  if (leaving.ranks && !context_.failed()) error.attempt([&] { leaving.ranks->finish(); });
+  std::erase_if(members_, [&](const auto& each) { return each->who == &who; });
+  error.rethrow();
+}
+
+void RunRecord::end_run() {
+  FirstError error;
+  const bool merges = setup_.ranks && state_ != State::kNew && !context_.failed();
+  error.attempt([&] {
+    close_loose_metrics();
+    release_metrics(merges);
+  });
+  log_.end();
+  loop_metrics_.stop();
+  error.attempt([&] { outlets_.finish(nullptr, state_ == State::kOpen ? context_.step() : 0); });
+  if (merges) error.attempt([&] { setup_.ranks->finish(); });
+  state_ = State::kEnded;
+  setup_ = {};
+  error.rethrow();
+}
+
+// Samples
+
+std::shared_ptr<Sample> RunRecord::begin_sample(Contributor& who, bool histograms, bool timed) {
+  if (!measurements_ && members_.size() > 1) measurements_ = std::make_shared<SharedMeasurements>();
+  Member& taker = member(who);
+  taker.is_taking = true;
+  return taker.sample =
+             std::make_shared<Sample>(Sample::Settings{context_.step(), context_.phase(),
+                                                       context_.loss_scale(), histograms, timed},
+                                      measurements_);
+}
+
+void RunRecord::stop_taking(Member& member) {
+  if (std::exchange(member.is_taking, false)) member.who->end_sample();
+}
+
+void RunRecord::commit(Contributor& who) {
+  std::vector<Member*> sampled;
+  for (const auto& each : members_) {
+    if (each->sample && (batch_is_ending_ || each->who == &who)) sampled.push_back(each.get());
+  }
+  if (!sampled.empty()) commit(std::move(sampled));
+}
+
+void RunRecord::commit_if_free(Contributor& who) {
+  Member& own = member(who);
+  if (!own.sample) return;
+  stop_taking(own);
+  const bool is_alone = std::ranges::count_if(members_, [](const auto& each) {
+                          return each->sample != nullptr;
+                        }) == 1;
+  if (is_alone || (!own.ranks && !own.sample->is_on_device())) commit(who);
+}
+
+void RunRecord::commit(std::vector<Member*> members) {
+  FirstError error;
+  Collector collector;
+  std::vector<std::shared_ptr<Sample>> samples;
+  double cost = seconds_to_keep_;
+  for (Member* each : members) {
+    error.attempt([&] { stop_taking(*each); });
+    samples.emplace_back(std::move(each->sample))->close(collector);
+    cost += samples.back()->seconds_spent();
+  }
+  const auto closed_at = Sample::Clock::now();
+  const double total = seconds_since(loop_metrics_.batch_start()) + seconds_to_keep_;
+  if (!collector.empty()) log_.read_with(collector);
+  collector.fetch();
+  for (size_t i = 0; i < members.size(); ++i) {
+    // Recorders that have a budget and sample the same batch share it, and so stay in step.
+    const bool has_budget = samples[i]->settings.timed && context_.phase() == Phase::kTrain;
+    members[i]->share = {samples[i]->take(),
+                         has_budget ? members[i]->who->affordable_interval(cost, total) : 1};
+  }
+  // A rank that is failing cannot count on the others to reach this step.
+  if (context_.failed())
+    std::erase_if(members, [](const Member* each) { return each->ranks != nullptr; });
+  reduce(members);
+  if (metric_ranks() == nullptr && log_.num_on_device() == 0)
+    error.attempt([&] { release_metrics(false); });
+  for (Member* each : members) {
+    error.attempt([&] {
+      each->who->conclude(each->share);
+      keep(*each, std::move(each->share.record));
+    });
+  }
+  seconds_to_keep_ = seconds_since(closed_at);
+  error.rethrow();
+}
+
+// One collective for each group of ranks, which is to say one.
+void RunRecord::reduce(const std::vector<Member*>& members) {
+  std::vector<const void*> done;
+  for (const Member* first : members) {
+    if (!first->ranks || std::ranges::count(done, first->ranks->group()) > 0) continue;
+    const void* group = done.emplace_back(first->ranks->group());
+    std::vector<JointShare> shares;
+    for (Member* each : members) {
+      if (each->ranks && each->ranks->group() == group)
+        shares.push_back({&each->share, each->num_nodes});
+    }
+    std::vector<MetricRecord> metrics;
+    if (metric_ranks()->group() == group) metrics = take_metrics();
+    reduce_jointly(*first->ranks, shares, metrics);
+    for (MetricRecord& record : metrics) keep(std::make_shared<MetricRecord>(std::move(record)));
+  }
+}
+
+void RunRecord::keep(const Member& member, StepRecord record) {
+  if (record.summaries.empty() && record.scalars.empty() && record.findings.empty()) return;
+  member.section->store->add(record);
+  outlets_.write(member.who, std::move(record));
+}
+
+// Metrics. See Note [Late metrics].
+
+void RunRecord::begin_batch() {
+  if (context_.phase() == Phase::kTrain) close_loose_metrics();
+  log_.next_batch();
+  loop_metrics_.begin_batch(setup_.gradient_norm_every.value_or(has_sinks_ ? 1 : 0));
+}
+
+void RunRecord::ending_batch() {
+  batch_is_ending_ = true;
+  loop_metrics_.log_values();
+}
+
+void RunRecord::end_batch() {
+  batch_is_ending_ = false;
+  measurements_ = nullptr;
+  loop_metrics_.log_times();
+  if (context_.phase() == Phase::kTrain) log_.close(context_.step(), Phase::kTrain);
+  release_metrics_if_due();
+}
+
+void RunRecord::ending_validation() {
+  if (context_.failed()) log_.discard();  // The mean of a part would pass for that of the whole.
+  end_validation();
+}
+
+void RunRecord::end_validation() {
+  log_.close(context_.step(), Phase::kValidation);
+  if (metric_ranks() == nullptr) release_metrics(false);
+}
+
+// What is logged outside a batch belongs to the step before.
+void RunRecord::close_loose_metrics() {
+  log_.close(std::max<int64_t>(context_.step() - 1, 0), Phase::kTrain);
+}
+
+Reducer* RunRecord::metric_ranks() const {
+  if (setup_.ranks) return setup_.ranks.get();
+  const auto merged =
+      std::ranges::find_if(members_, [](const auto& each) { return each->ranks != nullptr; });
+  return merged == members_.end() ? nullptr : (*merged)->ranks.get();
+}
+
+void RunRecord::release_metrics_if_due() {
+  const size_t on_device = log_.num_on_device();
+  const bool is_old = context_.step() - released_at_step_ >= kMaxHeldSteps;
+  if (metric_ranks() != nullptr) {
+    if (is_old && context_.phase() == Phase::kTrain && !context_.failed()) release_metrics(true);
+  } else if (on_device == 0 || is_old || on_device >= kMaxValuesOnDevice ||
+             loop_metrics_.batch_start() - released_at_ >= kMaxHeldTime) {
+    release_metrics(false);
+  }
+}
+
+void RunRecord::fetch_metrics() {
+  released_at_step_ = context_.step();
+  released_at_ = loop_metrics_.batch_start();
+  Collector collector;
+  log_.read_with(collector);
+  collector.fetch();
+}
+
+std::vector<MetricRecord> RunRecord::take_metrics() {
+  fetch_metrics();
+  std::vector<MetricRecord> records;
+  for (const auto& record : log_.take()) records.push_back(std::move(*record));
+  return records;
+}
+
+void RunRecord::release_metrics(bool may_use_ranks) {
+  if (Reducer* ranks = may_use_ranks ? metric_ranks() : nullptr) {
+    for (MetricRecord& record : ranks->reduce_metrics(take_metrics()))
+      keep(std::make_shared<MetricRecord>(std::move(record)));
+    return;
+  }
+  fetch_metrics();
+  for (const auto& record : log_.take()) keep(record);
+}
+
+void RunRecord::keep(const std::shared_ptr<const MetricRecord>& record) {
+  metrics_->add(*record);
+  outlets_.write(record);
+}
+
+Records RunRecord::records() {
+  if (state_ == State::kOpen && metric_ranks() == nullptr) release_metrics(false);
+  const auto all = std::make_shared<Store>(
+      sections_.empty() ? tree_.value_or(ModuleTree()) : sections_[0]->store->tree(), SIZE_MAX);
+  all->add(*metrics_);
+  for (const auto& section : sections_) {
+    TORCH_CHECK(
+        section->store->tree().nodes == all->tree().nodes,
+        "The model changed between the starts of two recorders, so their series do not fit ",
+        "into one record. Read each recorder by itself.");
+    all->add(*section->store);
+  }
+  return Records(all);
+}
+
+}  // namespace torchtap::internal

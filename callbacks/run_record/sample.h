@@ -1,0 +1,99 @@
+// What one recorder takes from one batch. Recorders know it as `Recorder::Sample`.
+
+#ifndef TORCHTAP_CALLBACKS_RUN_RECORD_SAMPLE_H_
+#define TORCHTAP_CALLBACKS_RUN_RECORD_SAMPLE_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "absl/container/flat_hash_map.h"
+#include "torchtap/records/step_record.h"
+
+namespace torchtap::internal {
+
+class Collector;
+class SharedMeasurements;
+
+// Thread-safe, since autograd runs hooks on threads of its own. Nothing here waits for a device. A
+// graph that outlives the batch may keep its sample, which then ignores everything.
+class Sample {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Settings {
+    int64_t step = 0;
+    Phase phase = Phase::kTrain;
+    double loss_scale = 1;
+    bool histograms = false;
+    bool timed = false;
+    // Treat CPU tensors as an accelerator's, which is how that path is tested without one.
+    bool always_on_device = false;
+  };
+
+  // Counts its lifetime against the overhead budget. `add_summary` counts itself.
+  class Timing {
+   public:
+    explicit Timing(Sample& sample)
+        : sample_(sample), start_(sample.settings.timed ? Clock::now() : Clock::time_point()) {}
+    Timing(const Timing&) = delete;
+    Timing& operator=(const Timing&) = delete;
+    ~Timing() {
+      if (sample_.settings.timed) sample_.cost_ += (Clock::now() - start_).count();
+    }
+
+   private:
+    Sample& sample_;
+    Clock::time_point start_;
+  };
+
+  explicit Sample(const Settings& settings, std::shared_ptr<SharedMeasurements> shared = nullptr)
+      : settings(settings), shared_(std::move(shared)) {}
+
+  // 0 for the module's first call in this direction, and so on.
+  int32_t next_call(size_t node, Direction direction);
+
+  // Gradients are divided by the loss scale. An undefined tensor is left out.
+  void add_summary(Source source, const at::Tensor& tensor);
+  // The source's name is the field. A tensor has one element.
+  void add_scalar(Source source, double value);
+  void add_scalar(Source source, const at::Tensor& value);
+
+  // For the run. `close` ends the sample, and `take` must follow the collector's fetch.
+  bool is_on_device();
+  void close(Collector& collector);
+  StepRecord take();
+  double seconds_spent() const {
+    return std::chrono::duration<double>(Clock::duration(cost_)).count();
+  }
+
+  const Settings settings;
+
+ private:
+  struct Pending {
+    enum Kind : uint8_t { kStats, kHistogram, kScalar } kind;
+    size_t index;
+    at::Tensor result;
+  };
+  bool on_device(const at::Tensor& tensor) const {
+    return settings.always_on_device || !tensor.is_cpu();
+  }
+
+  const std::shared_ptr<SharedMeasurements> shared_;
+  std::mutex mutex_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<Clock::rep> cost_ = 0;
+  absl::flat_hash_map<std::pair<size_t, Direction>, int32_t> calls_;
+  StepRecord record_;
+  std::vector<Pending> pending_;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_CALLBACKS_RUN_RECORD_SAMPLE_H_
