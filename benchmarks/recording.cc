@@ -83,6 +83,71 @@ void writers(State& state) {
 }
 BENCHMARK(writers)->Name("recording/writers/cnn");
 
+// What tt::watch adds on average. The cost lies in few batches, so sampled and other batches each
+// get their own median, and count by their share. The writers' threads are counted too.
+void watched(State& state, const std::string& name, int64_t gradient_norm_every) {
+  const ScratchFolder folder;
+  Workload workload(name);
+  const Work step = workload.training_step();
+  auto run = tt::watch(
+      *workload.model, folder.path,
+      tt::WatchOptions().gradient_norm_every(gradient_norm_every).findings_to(nullptr).page(false));
+  const auto& outputs = dynamic_cast<const tt::HookModule&>(run.callbacks().at("HookModule"));
+  const Work batch = [&] {
+    const auto scope = run.batch();
+    step();
+  };
+  step();
+  batch();  // The first sample sets up the series.
+  const tt::Series& series = outputs[0].series.at(0);
+  const double before = cpu_nanoseconds_of_other_threads();
+  const std::vector<Samples> times = in_turns(state, {step, batch});
+  run.end();
+  std::array<Samples, 2> added;  // By whether the batch was sampled.
+  for (size_t i = 0; i < times[0].size(); ++i) {
+    const bool sampled = std::ranges::binary_search(series.points, i + 2, {}, &tt::Point::step);
+    added[sampled ? 1 : 0].push_back(times[1][i] - times[0][i]);
+  }
+  double total = cpu_nanoseconds_of_other_threads() - before;
+  for (const Samples& kind : added)
+    total += kind.empty() ? 0 : median(kind) * static_cast<double>(kind.size());
+  state.counters["ns"] = total / static_cast<double>(times[0].size());
+  state.SetLabel("recording/plain/" + name);
+}
+
+// For each of ten values in a batch, with all that follows on the training thread.
+void log_doubles(State& state) {
+  const ScratchFolder folder;
+  Workload linears = small_linears(1);
+  auto run = tt::watch(*linears.model, folder.path,
+                       tt::WatchOptions().every(int64_t{1} << 40).page(false));
+  std::vector<std::string> names;
+  for (char c = '0'; c <= '9'; ++c) names.push_back(std::string("accuracy_") + c);
+  const auto batches = [&](size_t values) {
+    return repeated(10, [&, values] {
+      const auto batch = run.batch();
+      for (size_t i = 0; i < values; ++i) batch.log(names[i], 0.5);
+    });
+  };
+  state.counters["ns"] = added_time(state, batches(0), batches(10)) / 100;
+}
+BENCHMARK(log_doubles)->Name("records/log");
+
+// The heap after so many steps of three metrics under tt::watch.
+void metric_memory(State& state) {
+  while (state.KeepRunning()) {
+    const ScratchFolder folder;
+    Workload linears = small_linears(1);
+    const double before = heap_bytes();
+    auto run = tt::watch(*linears.model, folder.path,
+                         tt::WatchOptions().every(int64_t{1} << 40).page(false));
+    for (int64_t i = 0; i < state.range(0); ++i)
+      run.batch().log("accuracy", static_cast<double>(i % 100));
+    state.counters["bytes"] = heap_bytes() - before;
+  }
+}
+BENCHMARK(metric_memory)->Name("records/metric_memory")->Arg(100000)->Arg(1000000)->Iterations(1);
+
 void record_forwards(tt::CallbackList& callbacks, int64_t steps) {
   Workload linears = small_linears(16);
   const torch::NoGradGuard no_grad;
@@ -132,6 +197,10 @@ const bool kRegistered = [] {
   for (const std::string name : kModels) {
     benchmark::RegisterBenchmark("recording/every_batch/" + name,
                                  [name](State& state) { overhead(state, name, every_layer()); });
+    benchmark::RegisterBenchmark("recording/watch/" + name,
+                                 [name](State& state) { watched(state, name, 1); });
+    benchmark::RegisterBenchmark("recording/watch_without_norm/" + name,
+                                 [name](State& state) { watched(state, name, 0); });
     benchmark::RegisterBenchmark("recording/unsampled/" + name, [name](State& state) {
       overhead(state, name, every_layer().from_step(1000));
     });

@@ -6,8 +6,7 @@
 #include <ATen/ATen.h>
 
 #include "torchtap/benchmarks/measure.h"
-#include "torchtap/records/histogram.h"
-#include "torchtap/records/tensor_stats.h"
+#include "torchtap/records/stats/summarize.h"
 
 namespace benchmarks {
 namespace {

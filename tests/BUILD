@@ -10,3 +10,14 @@ torchtap_library(
         "//third_party:torch",
     ],
 )
+
+torchtap_library(
+    name = "mock_device",
+    testonly = True,
+    srcs = ["mock_device.cc"],
+    hdrs = ["mock_device.h"],
+    copts = ["-O0"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//third_party:torch"],
+    alwayslink = True,
+)

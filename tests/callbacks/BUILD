@@ -49,3 +49,13 @@ cc_library(
     ],
     includes = ["gloo"],
 )
+
+torchtap_test(
+    name = "run_record_test",
+    data = glob(["testdata/*.ttrec"]),
+    deps = [
+        "//callbacks",
+        "//records",
+        "//tests:mock_device",
+    ],
+)

@@ -182,6 +182,19 @@ TEST(Reader, AcceptsOrRefusesSeededNoise) {
   EXPECT_GT(drawn, 100);
 }
 
+TEST(Reader, AcceptsOrRefusesSeededNoiseInMetricsAndSettings) {
+  const RunSettings settings = {{"key", "value"}};
+  const MetricRecord metrics = {3, Phase::kTrain, {{"loss", 1}, {"x", 2}}};
+  std::mt19937 random(6);
+  int drawn = 0;
+  for (int i = 0; i < 500; ++i) {
+    std::string bytes = i % 4 == 0 ? internal::encode(settings) : internal::encode(metrics);
+    bytes[random() % bytes.size()] = static_cast<char>(random());
+    drawn += check_reader(bytes);
+  }
+  EXPECT_GT(drawn, 100);
+}
+
 TEST_F(RecordFile, BecomesCsvWhoseNamesStayText) {
   RecordReader reader = reader_of(written({1, 2, 3}));
   std::ostringstream csv;

@@ -79,6 +79,49 @@ TEST(Ranks, MergeIntoTheStatisticsOfTheWholeBatch) {
   });
 }
 
+TEST(Ranks, TheRunMergesMetricsParametersAndTimes) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    const int rank = ranks->rank();
+    const std::string folder = temporary(std::to_string(rank));
+    auto run = watch(*net, folder, WatchOptions().ranks(ranks).every(299));
+    run.callbacks().template add<LayerTimer>(RecorderOptions().every(299).validation(false));
+    for (int step = 0; step < 301; ++step) {
+      auto batch = run.batch();
+      batch.backward(net(torch::ones({2, 8})).sum() * (rank + 1));
+      batch.log("x", rank == 0 ? step : step + 4, rank == 0 ? 3 : 1);
+    }
+    if (rank == 0) {
+      const auto validation = run.validation();
+      run.batch().log("x", 7);
+    }
+    run.end();
+
+    const Records records = run.records();
+    const std::vector<Point> points = records.metric("x");
+    ASSERT_EQ(points.size(), 301);
+    for (const Point& point : points) EXPECT_EQ(point.value, point.step + 1);
+    EXPECT_EQ(records.metric("x", Phase::kValidation).at(0).value, 7);
+    const auto replica = summarize(net->weight).values();
+    for (size_t i = 0; i < replica.size(); ++i) {
+      const std::string field = "weight/" + std::string(TensorStats::kFields[i]);
+      EXPECT_NEAR(records.series("", Direction::kForward, field).at(0).value, replica[i], 1e-9)
+          << field;
+    }
+    EXPECT_EQ(records.series("", Direction::kBackward, "bias/mean").at(0).value, 3);
+    EXPECT_EQ(records.series("", Direction::kForward, "seconds").size(), 2);
+    EXPECT_EQ(std::filesystem::exists(folder), rank == 0);
+  });
+}
+
+TEST(Ranks, MayDifferInTheNumberOfBatchesThatNobodySamples) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    CallbackList list;
+    list.add<HookModule>(HookModuleOptions().until_step(1)).merge_across(ranks);
+    train(list, net, torch::ones({2, 8}), ranks->rank() == 0 ? 600 : 2);
+    EXPECT_GE(list.records().metric("loss").size(), ranks->rank() == 0 ? 600 : 2);
+  });
+}
+
 TEST(Ranks, AllSkipTheStepAndNameTheRankWithTheNaN) {
   on_two_ranks([](const auto& ranks, nn::Linear& net) {
     CallbackList list;

@@ -42,6 +42,14 @@ TEST(Train, LearnsPrintsEveryLayerAndWritesItsFiles) {
   EXPECT_GT(number_after("epoch 4: held-out accuracy", output), 75);
   EXPECT_THAT(output, ContainsRegex(R"(block2\.bn1 +BatchNorm2d +237( +[-+.e0-9]+){8})"));
   EXPECT_THAT(run("ls $T/full"), ContainsRegex("events.out.tfevents.*report.html.run.ttrec"));
+  EXPECT_THAT(run("grep -oE '(loss|accuracy): last|<h2>Layers<' $T/full/report.html"),
+              "loss: last\naccuracy: last\n<h2>Layers<\n");
+}
+
+TEST(Report, LoadsNoneOfLibTorchButC10) {
+  const std::string libraries = run("ldd tools/report");
+  EXPECT_THAT(libraries, HasSubstr("libc10"));
+  EXPECT_THAT(libraries, Not(HasSubstr("libtorch")));
 }
 
 TEST(Train, NamesAMissingOrTruncatedFile) {

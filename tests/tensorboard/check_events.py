@@ -12,11 +12,17 @@ folder = Path(sys.argv[1])
 expected = defaultdict(dict)
 with (folder / "run.csv").open(newline="") as file:
     for row in csv.DictReader(file):
-        tag = f"{row['direction']}.{row['field']}/{row['path']}"
+        if row["direction"] == "metric":
+            tag = f"metric/{row['field']}"
+        else:
+            tag = f"{row['direction']}.{row['field'].replace('/', '.')}/{row['path']}"
+        if row["phase"] == "validation":
+            tag = "validation." + tag
         expected[tag][int(row["step"])] = float(row["value"])
 
 events = EventAccumulator(str(folder), size_guidance={"scalars": 0, "histograms": 0}).Reload()
 assert len(expected) > 100
+assert {"metric/loss", "validation.metric/accuracy"} <= set(expected)
 assert set(events.Tags()["scalars"]) == set(expected)
 for tag, values in expected.items():
     points = events.Scalars(tag)
