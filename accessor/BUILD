@@ -29,6 +29,7 @@ torchtap_library(
         ":tensor_swap",
         "//accessor/machinery:lookup",
         "//accessor/machinery:submodule_swap",
+        "//base/libtorch:reliance",
         "//third_party:abseil",
         "//tree:resolve",
         "//tree:snapshot",
@@ -39,10 +40,12 @@ torchtap_library(
     name = "functional_call",
     srcs = [
         "functional_call.cc",
+        "internal/kept_members.cc",
         "internal/untied.cc",
     ],
     hdrs = [
         "functional_call.h",
+        "internal/kept_members.h",
         "internal/untied.h",
     ],
     deps = [
@@ -50,7 +53,9 @@ torchtap_library(
         "//accessor/machinery:handles",
         "//accessor/machinery:lookup",
         "//accessor/machinery:substitution",
+        "//base/libtorch:autograd",
         "//base/libtorch:module_access",
+        "//base/libtorch:reliance",
         "//hooks:hook_point",
         "//hooks:register",
         "//third_party:abseil",
@@ -78,9 +83,10 @@ torchtap_library(
         "//accessor/machinery:handles",
         "//accessor/machinery:lookup",
         "//base/libtorch:module_access",
+        "//base/libtorch:version_counter",
         "//hooks/intercept:table",
         "//third_party:abseil",
-        "//third_party:c10",
+        "//third_party:torch",
     ],
 )
 

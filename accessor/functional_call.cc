@@ -1,42 +1,58 @@
 #include "torchtap/accessor/functional_call.h"
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/variable.h>
 
 #include "absl/strings/str_join.h"
+#include "torchtap/accessor/internal/kept_members.h"
 #include "torchtap/accessor/internal/untied.h"
 #include "torchtap/accessor/machinery/named_tensors.h"
 #include "torchtap/accessor/machinery/substitution.h"
+#include "torchtap/base/libtorch/autograd.h"
+#include "torchtap/base/libtorch/reliance.h"
 #include "torchtap/tree/path.h"
 
 namespace torchtap::internal {
 namespace {
 
-namespace autograd = torch::autograd;
-
 const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
 }
 
+// A custom Function that used an original in its forward, as a checkpoint does, may run the same
+// code in backward.
+class SubstituteAgain final : public autograd::FunctionPreHook {
+ public:
+  explicit SubstituteAgain(std::shared_ptr<Substitution> kept) : kept_(std::move(kept)) {}
+
+  autograd::variable_list operator()(const autograd::variable_list& grads) override {
+    SubstitutionScope::begin_for_this_node(kept_);
+    return grads;
+  }
+
+ private:
+  std::shared_ptr<Substitution> kept_;
+};
+
 class FunctionalCall {
  public:
-  FunctionalCall(Module& root, const TensorMap& tensors, const FunctionalOptions& options)
+  FunctionalCall(Module& root, absl::Span<std::byte> bytes, const TensorMap& tensors,
+                 const FunctionalOptions& options)
       : root_(root) {
     replaced_.reserve(tensors.size());
     substitution_.substitutes.reserve(tensors.size());
     for (const auto& item : tensors) replace(find_place(root, item.key()), item.value(), options);
     if (options.strict()) check_complete(options.tie_weights());
     if (!options.tie_weights()) hooks_ = untie(root, replaced_, substitution_);
-    protect_buffers();
+    protect_buffers(bytes);
     watch_aliases();
   }
 
-  void finish(const TensorRefs& outputs) const {
+  void finish(const TensorRefs& outputs) {
     for (at::Tensor* output : outputs) {
       const auto found = substitution_.substitutes.find(output->unsafeGetTensorImpl());
       if (found != substitution_.substitutes.end() && found->second != nullptr)
@@ -81,8 +97,10 @@ class FunctionalCall {
                 absl::StrJoin(missing, "', '"), "'.");
   }
 
-  void protect_buffers() {
-    for_each_module(root_, [this](const Module& module) {
+  void protect_buffers(absl::Span<std::byte> root_bytes) {
+    for_each_module(root_, [&](Module& module) {
+      if (!buffers_of(module).is_empty())
+        members_.add(module, &module == &root_ ? root_bytes : absl::Span<std::byte>());
       for (const auto& buffer : buffers_of(module)) {
         if (buffer->defined() && !buffer->requires_grad())
           substitution_.scratch.try_emplace(buffer->unsafeGetTensorImpl());
@@ -140,12 +158,12 @@ class FunctionalCall {
   }
 
   // A custom autograd::Function takes its inputs' edges before any operator sees them.
-  void check_graph(const TensorRefs& outputs) const {
+  void check_graph(const TensorRefs& outputs) {
     const auto forbidden = forbidden_nodes();
-    if (forbidden.empty() && substitution_.unrecorded.empty()) return;
-    std::vector<const autograd::Node*> pending;
+    if (forbidden.empty() && substitution_.unrecorded_until == 0) return;
+    std::vector<autograd::Node*> pending;
     absl::flat_hash_set<const autograd::Node*> seen;
-    const auto reach = [&](const autograd::Node* node) {
+    const auto reach = [&](autograd::Node* node) {
       if (node != nullptr && node->sequence_nr() >= first_node_ &&
           node->thread_id() == at::RecordFunction::currentThreadId() && seen.insert(node).second) {
         pending.push_back(node);
@@ -154,8 +172,9 @@ class FunctionalCall {
     for (const at::Tensor* output : outputs)
       reach(output->defined() ? output->grad_fn().get() : nullptr);
     while (!pending.empty()) {
-      const autograd::Node& node = *pending.back();
+      autograd::Node& node = *pending.back();
       pending.pop_back();
+      if (may_have_used_originals(node)) substitute_again_in(node);
       for (const autograd::Edge& edge : node.next_edges()) {
         const auto found = forbidden.find(edge.function.get());
         if (found != forbidden.end()) refuse(node, *found->second);
@@ -165,11 +184,29 @@ class FunctionalCall {
     }
   }
 
+  // That shows as an operator that ran with gradients off after the Function's node was made. Other
+  // nodes may lie between, such as an inner checkpoint's. To take a later use for the Function's
+  // does no harm.
+  bool may_have_used_originals(const autograd::Node& node) const {
+    return node.sequence_nr() < substitution_.unrecorded_until && is_custom_function(node);
+  }
+
+  void substitute_again_in(autograd::Node& node) {
+    require(Reliance::kFunctionNodeComesFirst);
+    if (!kept_) {
+      std::vector<at::Tensor> originals = named_tensors(root_, {.parameters = false}).values();
+      for (const Replaced& each : replaced_) originals.push_back(each.original);
+      kept_ = substitution_.keep(std::move(originals));
+    }
+    // A call around this one finishes later, and must begin first.
+    node.pre_hooks().insert(node.pre_hooks().begin(), std::make_unique<SubstituteAgain>(kept_));
+  }
+
   // A frozen original leaves no edge. It shows as an operator that ran, with gradients off, right
   // after the Function's node was made.
   void check_frozen_input(const autograd::Node& node) const {
     const auto found = substitution_.unrecorded.find(node.sequence_nr());
-    if (found != substitution_.unrecorded.end() && node.name().find("CppNode") != std::string::npos)
+    if (found != substitution_.unrecorded.end() && is_custom_function(node))
       refuse(node, find(found->second));
   }
 
@@ -183,15 +220,19 @@ class FunctionalCall {
   Module& root_;
   const uint64_t first_node_ = at::sequence_number::peek();
   std::vector<Replaced> replaced_;
-  Substitution substitution_;
+  const std::shared_ptr<Substitution> shared_ = std::make_shared<Substitution>();
+  Substitution& substitution_ = *shared_;
+  std::shared_ptr<Substitution> kept_;
+  KeptMembers members_;
+  SubstitutionScope scope_{shared_};
   HookHandle hooks_;
 };
 
 }  // namespace
 
-void run_substituted(Module& root, const TensorMap& tensors, const FunctionalOptions& options,
-                     absl::FunctionRef<void(TensorRefs&)> run) {
-  FunctionalCall call(root, tensors, options);
+void run_substituted(Module& root, absl::Span<std::byte> bytes, const TensorMap& tensors,
+                     const FunctionalOptions& options, absl::FunctionRef<void(TensorRefs&)> run) {
+  FunctionalCall call(root, bytes, tensors, options);
   TensorRefs outputs;
   run(outputs);
   call.finish(outputs);

@@ -11,11 +11,14 @@
 #ifndef TORCHTAP_ACCESSOR_FUNCTIONAL_CALL_H_
 #define TORCHTAP_ACCESSOR_FUNCTIONAL_CALL_H_
 
+#include <cstddef>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "torchtap/accessor/tensor_map.h"
 #include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/hooks/stock_fields.h"
@@ -33,9 +36,25 @@ struct FunctionalOptions {
 
 namespace internal {
 
-// `run` adds the tensors of its result to the list that it is given.
-void run_substituted(Module& root, const TensorMap& tensors, const FunctionalOptions& options,
-                     absl::FunctionRef<void(TensorRefs&)> run);
+// `bytes` are the root object's, if they are known. `run` adds the tensors of its result to the
+// list that it is given.
+void run_substituted(Module& root, absl::Span<std::byte> bytes, const TensorMap& tensors,
+                     const FunctionalOptions& options, absl::FunctionRef<void(TensorRefs&)> run);
+
+template <typename Function>
+auto call_substituted(Module& root, absl::Span<std::byte> bytes, const TensorMap& tensors,
+                      const FunctionalOptions& options, Function function) {
+  using Result = std::remove_cvref_t<std::invoke_result_t<Function&>>;
+  if constexpr (std::is_void_v<Result>) {
+    run_substituted(root, bytes, tensors, options, [&](TensorRefs&) { function(); });
+  } else {
+    std::optional<Result> result;
+    run_substituted(root, bytes, tensors, options, [&](TensorRefs& outputs) {
+      collect_tensors(result.emplace(function()), outputs);
+    });
+    return Result(std::move(*result));  // NOLINT(bugprone-unchecked-optional-access)
+  }
+}
 
 }  // namespace internal
 
@@ -43,23 +62,15 @@ void run_substituted(Module& root, const TensorMap& tensors, const FunctionalOpt
 template <typename Function>
 auto with_tensors(torch::nn::Module& root, const TensorMap& tensors, Function function,
                   const FunctionalOptions& options = {}) {
-  using Result = std::remove_cvref_t<std::invoke_result_t<Function&>>;
-  if constexpr (std::is_void_v<Result>) {
-    internal::run_substituted(root, tensors, options, [&](internal::TensorRefs&) { function(); });
-  } else {
-    std::optional<Result> result;
-    internal::run_substituted(root, tensors, options, [&](internal::TensorRefs& outputs) {
-      internal::collect_tensors(result.emplace(function()), outputs);
-    });
-    return Result(std::move(*result));  // NOLINT(bugprone-unchecked-optional-access)
-  }
+  return internal::call_substituted(root, {}, tensors, options, std::move(function));
 }
 
 template <typename M, typename... Args>
 auto functional_call(M& module, const TensorMap& tensors, FunctionalOptions options,
                      Args&&... args) {
-  return with_tensors(
-      module, tensors, [&] { return module.forward(std::forward<Args>(args)...); }, options);
+  return internal::call_substituted(
+      module, {reinterpret_cast<std::byte*>(std::addressof(module)), sizeof(M)}, tensors, options,
+      [&] { return module.forward(std::forward<Args>(args)...); });
 }
 
 template <typename M, typename... Args>

@@ -9,6 +9,7 @@
 #include "torchtap/accessor/internal/value_swap.h"
 #include "torchtap/accessor/machinery/named_tensors.h"
 #include "torchtap/accessor/machinery/submodule_swap.h"
+#include "torchtap/base/libtorch/reliance.h"
 #include "torchtap/tree/resolve.h"
 #include "torchtap/tree/snapshot.h"
 
@@ -30,6 +31,24 @@ std::unique_ptr<internal::Change> assignment(Module& root, std::vector<Place> pl
   return std::make_shared<Rebinding>(root, std::move(places), options)->assign(values);
 }
 
+// A parameter that is set for good stays trainable, as a detached copy of it would not be.
+std::vector<at::Tensor> to_make_trainable(const std::vector<Place>& places,
+                                          const std::vector<at::Tensor>& values) {
+  std::vector<at::Tensor> found;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const at::Tensor& value = values[i];
+    if (places[i].registry() != &internal::parameters_of(*places[i].module) || !value.defined() ||
+        value.requires_grad() || !(value.is_floating_point() || value.is_complex()))
+      continue;
+    if (const at::Tensor old = places[i].tensor(); !old.defined() || !old.requires_grad()) continue;
+    TORCH_CHECK(!value.is_inference(), "Cannot set ", places[i].describe(),
+                ", which is trainable, to a tensor that was made ",
+                "under InferenceMode. Clone it outside that mode, or use swap_values.");
+    found.push_back(value);
+  }
+  return found;
+}
+
 // The path that is exactly this one name.
 std::string own_path(const Module& module, std::string_view name) {
   TORCH_CHECK(!name.empty() && name.find('.') == std::string_view::npos, "'", name,
@@ -40,7 +59,9 @@ std::string own_path(const Module& module, std::string_view name) {
 
 }  // namespace
 
-NamedMemberAccessor::NamedMemberAccessor(Module& root) : root_(internal::share(root)) {}
+NamedMemberAccessor::NamedMemberAccessor(Module& root) : root_(internal::share(root)) {
+  internal::require(internal::Reliance::kDictionaryLayout);
+}
 
 Module& NamedMemberAccessor::get_submodule(std::string_view path) const {
   const std::string key(path);
@@ -89,7 +110,10 @@ NamedMemberAccessor::Tensors NamedMemberAccessor::get_tensors(const Names& paths
 
 void NamedMemberAccessor::set_tensors(const Names& paths, const Tensors& values,
                                       const SwapOptions& options) {
-  assignment(*root_, find_places(*root_, paths), values, options)->exchange();
+  const std::vector<Place> places = find_places(*root_, paths);
+  const auto change = assignment(*root_, places, values, options);
+  for (const at::Tensor& value : to_make_trainable(places, values)) value.requires_grad_(true);
+  change->exchange();
 }
 
 NamedMemberAccessor::Tensors NamedMemberAccessor::swap_tensors(const Names& paths,

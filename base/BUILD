@@ -59,3 +59,10 @@ torchtap_library(
     name = "version",
     hdrs = ["version.h"],
 )
+
+torchtap_library(
+    name = "forks",
+    srcs = ["forks.cc"],
+    hdrs = ["forks.h"],
+    deps = ["//third_party:abseil"],
+)

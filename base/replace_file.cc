@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <cerrno>
+#include <ostream>
+#include <streambuf>
 #include <string>
 #include <system_error>
 
@@ -36,6 +38,25 @@ void sync_folder(const fs::path& folder) {
   fsync(descriptor);
   close(descriptor);
 }
+
+class SinkBuffer : public std::streambuf {
+ public:
+  explicit SinkBuffer(ByteSink write) : write_(write) { SinkBuffer::sync(); }
+
+ private:
+  int sync() override {
+    write_({pbase(), pptr()});
+    setp(buffer_.data(), buffer_.data() + buffer_.size());
+    return 0;
+  }
+  int_type overflow(int_type c) override {
+    sync();
+    return c == traits_type::eof() ? 0 : sputc(traits_type::to_char_type(c));
+  }
+
+  ByteSink write_;
+  std::string buffer_ = std::string(size_t{1} << 16, '\0');
+};
 
 }  // namespace
 
@@ -75,6 +96,15 @@ void replace_file(const fs::path& path, absl::FunctionRef<void(ByteSink)> produc
   check_call(fsync(descriptor));
   check_call(rename(written.c_str(), target.c_str()));
   sync_folder(target.parent_path());
+}
+
+void replace_file_with_text(const fs::path& path, absl::FunctionRef<void(std::ostream&)> produce) {
+  replace_file(path, [&](ByteSink write) {
+    SinkBuffer buffer(write);
+    std::ostream stream(&buffer);
+    produce(stream);
+    stream.flush();
+  });
 }
 
 }  // namespace torchtap::internal

@@ -4,6 +4,7 @@
 #define TORCHTAP_BASE_REPLACE_FILE_H_
 
 #include <filesystem>
+#include <iosfwd>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -17,6 +18,8 @@ using ByteSink = absl::FunctionRef<void(std::string_view)>;
 // whole. It makes the folder, follows a symbolic link, and keeps the old file's permissions. A
 // target that is no regular file, such as a pipe, is written to directly.
 void replace_file(const std::filesystem::path& path, absl::FunctionRef<void(ByteSink)> produce);
+void replace_file_with_text(const std::filesystem::path& path,
+                            absl::FunctionRef<void(std::ostream&)> produce);
 
 }  // namespace torchtap::internal
 

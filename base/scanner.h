@@ -33,6 +33,9 @@ class Scanner {
     ++offset_;
     return true;
   }
+  bool take_word(std::string_view word) {
+    return text_.substr(offset_).starts_with(word) && !take_to(offset_ + word.size()).empty();
+  }
   std::string_view take_any(std::string_view chars) {
     return take_to(text_.find_first_not_of(chars, offset_));
   }

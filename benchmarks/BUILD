@@ -7,6 +7,7 @@ cc_binary(
         "accessor.cc",
         "hooks.cc",
         "recording.cc",
+        "scaling.cc",
         "stats.cc",
     ],
     deps = [
@@ -14,6 +15,7 @@ cc_binary(
         "//accessor",
         "//callbacks",
         "//hooks",
+        "//modules",
     ],
 )
 

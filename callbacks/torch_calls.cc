@@ -1,8 +1,5 @@
 #include "torchtap/callbacks/torch_calls.h"
 
-#include <utility>
-
-#include <torch/csrc/autograd/engine.h>
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 
@@ -26,10 +23,6 @@ void divide_gradients(torch::optim::Optimizer& optimizer, double divisor) {
 void evaluate(torch::nn::Module& model, absl::FunctionRef<void()> action) {
   const EvalScope scope(model);
   action();
-}
-
-void at_end_of_backward(std::function<void()> action) {
-  torch::autograd::Engine::get_default_engine().queue_callback(std::move(action));
 }
 
 }  // namespace torchtap::internal

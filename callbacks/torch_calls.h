@@ -3,8 +3,6 @@
 #ifndef TORCHTAP_CALLBACKS_TORCH_CALLS_H_
 #define TORCHTAP_CALLBACKS_TORCH_CALLS_H_
 
-#include <functional>
-
 #include "absl/functional/function_ref.h"
 #include "torchtap/callbacks/context.h"
 
@@ -17,9 +15,6 @@ void take_step(torch::optim::Optimizer& optimizer);
 
 // Runs `action` in eval mode without gradients, then gives each module its own mode back.
 void evaluate(torch::nn::Module& model, absl::FunctionRef<void()> action);
-
-// During a backward pass: has `action` run when that pass ends.
-void at_end_of_backward(std::function<void()> action);
 
 }  // namespace torchtap::internal
 

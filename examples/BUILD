@@ -33,6 +33,15 @@ cc_binary(
 )
 
 cc_binary(
+    name = "guided_backprop",
+    srcs = ["guided_backprop.cc"],
+    deps = [
+        "//hooks",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
     name = "skip_block",
     srcs = ["skip_block.cc"],
     deps = [

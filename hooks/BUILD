@@ -66,8 +66,11 @@ torchtap_library(
         "ready_made.h",
     ],
     deps = [
+        ":call_numbers",
         ":register",
         "//base:messages",
+        "//hooks/gradients:tap",
+        "//hooks/intercept:call_state",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:selection",
@@ -111,7 +114,8 @@ torchtap_library(
     srcs = ["call.cc"],
     hdrs = ["call.h"],
     deps = [
-        "//hooks/gradients:gradient_tap",
+        "//hooks/gradients:tap",
+        "//hooks/intercept:call_state",
         "//hooks/intercept:frame",
         "//hooks/intercept:table",
         "//third_party:abseil",
@@ -121,6 +125,20 @@ torchtap_library(
 
 torchtap_library(
     name = "tensor_fields",
-    hdrs = ["tensor_fields.h"],
+    hdrs = [
+        "aggregates.h",
+        "tensor_fields.h",
+    ],
     deps = ["//third_party:torch"],
+)
+
+torchtap_library(
+    name = "call_numbers",
+    srcs = ["call_numbers.cc"],
+    hdrs = ["call_numbers.h"],
+    deps = [
+        "//base/libtorch:backward_pass",
+        "//base/libtorch:reliance",
+        "//third_party:c10",
+    ],
 )

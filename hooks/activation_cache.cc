@@ -1,6 +1,6 @@
 #include "torchtap/hooks/activation_cache.h"
 
-#include <deque>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
@@ -14,37 +14,47 @@ class CacheState {
  public:
   explicit CacheState(size_t calls_kept) : calls_kept_(calls_kept) {}
 
-  void store(const std::string& path, Site site, std::vector<at::Tensor> tensors) {
+  CallNumber number_call(const std::string& path) {
     const std::scoped_lock lock(mutex_);
-    const auto [found, is_new] = entries_.try_emplace(path, Entry{site, 0, {}});
-    if (is_new) paths_.push_back(path);
-    Entry& entry = found->second;
+    return entries_[path].numbers.next();
+  }
+
+  void store(const std::string& path, Site site, std::vector<at::Tensor> tensors,
+             std::optional<size_t> call) {
+    const std::scoped_lock lock(mutex_);
+    Entry& entry = entries_[path];
+    if (entry.latest.empty()) {
+      entry.site = site;
+      paths_.push_back(path);
+    }
     TORCH_CHECK(entry.site == site, "The cache already holds '", path,
                 "' from another site. Use one cache for each site, or clear() it.");
-    ++entry.calls;
-    entry.latest.push_back(std::move(tensors));
-    if (entry.latest.size() > calls_kept_) entry.latest.pop_front();
+    entry.latest[call ? *call : entry.numbers.next().index] = std::move(tensors);
+    if (entry.latest.size() > calls_kept_) entry.latest.erase(entry.latest.begin());
   }
 
   std::vector<at::Tensor> load(const std::string& path, std::optional<size_t> call) const {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(path);
-    TORCH_CHECK(found != entries_.end(), "The cache holds nothing for '", path,
-                "': it is not captured, or has not run. ", nearest_names(path, paths_));
+    TORCH_CHECK(found != entries_.end() && found->second.calls() > 0,
+                "The cache holds nothing for '", path, "': it is not captured, or has not run. ",
+                nearest_names(path, paths_));
     const Entry& entry = found->second;
-    const size_t wanted = call.value_or(entry.calls - 1);
-    const size_t oldest = entry.calls - entry.latest.size();
-    TORCH_CHECK(wanted < entry.calls, "'", path, "' was captured ", entry.calls,
+    const size_t wanted = call.value_or(entry.calls() - 1);
+    TORCH_CHECK(wanted < entry.calls(), "'", path, "' was captured ", entry.calls(),
                 " time(s), so there is no call ", wanted, ".");
-    TORCH_CHECK(wanted >= oldest, "Call ", wanted, " of '", path, "' is gone: the cache keeps the ",
-                "latest ", calls_kept_, ". Make it with a larger calls_kept, or kWholeHistory.");
-    return entry.latest[wanted - oldest];
+    TORCH_CHECK(wanted >= entry.latest.begin()->first || entry.latest.size() < calls_kept_, "Call ",
+                wanted, " of '", path, "' is gone: the cache keeps the ", "latest ", calls_kept_,
+                ". Make it with a larger calls_kept, or kWholeHistory.");
+    TORCH_CHECK(entry.latest.contains(wanted), "No gradient has reached call ", wanted, " of '",
+                path, "'.");
+    return entry.latest.at(wanted);
   }
 
   size_t calls(const std::string& path) const {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(path);
-    return found == entries_.end() ? 0 : found->second.calls;
+    return found == entries_.end() ? 0 : found->second.calls();
   }
 
   std::vector<std::string> paths() const {
@@ -60,9 +70,11 @@ class CacheState {
 
  private:
   struct Entry {
-    Site site;
-    size_t calls;
-    std::deque<std::vector<at::Tensor>> latest;
+    size_t calls() const { return latest.empty() ? 0 : latest.rbegin()->first + 1; }
+
+    Site site = Site::kOutput;
+    CallNumbers numbers;
+    std::map<size_t, std::vector<at::Tensor>> latest;
   };
 
   const size_t calls_kept_;
@@ -113,8 +125,13 @@ std::shared_ptr<internal::CacheState> CacheRef::lock(const std::string& path) co
   return state;
 }
 
-void CacheRef::store(const std::string& path, Site site, std::vector<at::Tensor> tensors) const {
-  lock(path)->store(path, site, std::move(tensors));
+void CacheRef::store(const std::string& path, Site site, std::vector<at::Tensor> tensors,
+                     std::optional<size_t> call) const {
+  lock(path)->store(path, site, std::move(tensors), call);
+}
+
+CallNumber CacheRef::number_call(const std::string& path) const {
+  return lock(path)->number_call(path);
 }
 
 std::vector<at::Tensor> CacheRef::load(const std::string& path, std::optional<size_t> call) const {

@@ -5,6 +5,8 @@
 //   net->forward(x);
 //   cache.at("features.0");     // The latest call.
 //   cache.at("features.0", 0);  // The first call since the cache was made or cleared.
+//
+// A gradient lies under the number of its forward call, and a later backward pass replaces it.
 
 #ifndef TORCHTAP_HOOKS_ACTIVATION_CACHE_H_
 #define TORCHTAP_HOOKS_ACTIVATION_CACHE_H_
@@ -18,6 +20,8 @@
 #include <vector>
 
 #include <ATen/core/Tensor.h>
+
+#include "torchtap/hooks/call_numbers.h"
 
 namespace torchtap {
 
@@ -45,7 +49,7 @@ class ActivationCache {
   std::vector<at::Tensor> all_at(const std::string& path,
                                  std::optional<size_t> call = std::nullopt) const;
 
-  // How many calls of a module were captured, including those no longer held.
+  // One more than the number of the latest call that was captured.
   size_t calls(const std::string& path) const;
   bool contains(const std::string& path) const { return calls(path) > 0; }
   // In the order of first capture.
@@ -65,7 +69,10 @@ class CacheRef {
   CacheRef(ActivationCache& cache);  // NOLINT(google-explicit-constructor)
   void point_at(ActivationCache& cache) const;
 
-  void store(const std::string& path, Site site, std::vector<at::Tensor> tensors) const;
+  // Counts a forward call of the module. Without such a number, `store` counts one itself.
+  CallNumber number_call(const std::string& path) const;
+  void store(const std::string& path, Site site, std::vector<at::Tensor> tensors,
+             std::optional<size_t> call = std::nullopt) const;
   std::vector<at::Tensor> load(const std::string& path, std::optional<size_t> call) const;
 
  private:

@@ -3,7 +3,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/Type.h>
 
-#include "torchtap/hooks/gradients/gradient_tap.h"
+#include "torchtap/hooks/gradients/tap.h"
+#include "torchtap/hooks/intercept/call_state.h"
 #include "torchtap/hooks/intercept/hook.h"
 
 namespace torchtap {
@@ -16,6 +17,16 @@ std::string type_name(const internal::Value& value) {
   return value.type == nullptr ? "a type that hooks do not know"
                                : c10::demangle(value.type->info->name());
 }
+
+class OutputObserver final : public internal::GradientListener {
+ public:
+  explicit OutputObserver(std::function<void(const at::Tensor&)> observer)
+      : observer_(std::move(observer)) {}
+  void on_outputs(absl::Span<at::Tensor> outputs) override { observer_(outputs[0]); }
+
+ private:
+  std::function<void(const at::Tensor&)> observer_;
+};
 
 }  // namespace
 
@@ -35,6 +46,14 @@ void Call::check_may_set_outputs() const {
               " replaces the output before forward has run. Use a forward or an around hook.");
   TORCH_CHECK(hook_.kind != HookKind::kForward || has_output(), where(),
               " replaces the output of a forward that threw. Check has_output() first.");
+}
+
+uint64_t Call::id() const { return frame_.lasting_state().id(); }
+void Call::save(std::string_view name, const at::Tensor& value) {
+  frame_.lasting_state().save(name, value);
+}
+at::Tensor Call::saved(std::string_view name) const {
+  return frame_.lasting_state().saved(name, where());
 }
 
 size_t Call::num_inputs() const { return frame_.inputs().size(); }
@@ -62,8 +81,10 @@ at::Tensor& Call::output_slot(size_t index) const {
   TORCH_CHECK(has_output(), where(), " asks for an output, but forward has not returned one. ",
               "Use a forward hook, or call proceed() first.");
   const internal::TensorRefs outputs = frame_.outputs();
-  TORCH_CHECK(index < outputs.size(), where(), " asks for output ", index, ", but the result has ",
-              outputs.size(), " tensor(s). Tensors in a struct need a tt::TensorFields trait.");
+  TORCH_CHECK(
+      index < outputs.size(), where(), " asks for output ", index, ", but the result has ",
+      outputs.size(),
+      " tensor(s). Tensors in a class that is no plain aggregate need a tt::TensorFields trait.");
   return *outputs[index];
 }
 
@@ -111,15 +132,17 @@ void Call::proceed() {
 void Call::observe_grad_output(size_t index, std::function<void(const at::Tensor&)> observer) {
   at::Tensor* output = &output_slot(index);
   if (!c10::GradMode::is_enabled() || !internal::needs_gradient(*output)) return;
-  // One output may feed another inside the module, and then its own node sees more than the
-  // gradient from outside.
-  const uint64_t first_node = num_outputs() == 1 ? frame_.first_node : internal::kNoOwnNodes;
-  internal::tap_gradients(
-      {&output, 1}, first_node,
-      [observer = std::move(observer)](absl::Span<at::Tensor> grads) { observer(grads[0]); });
+  const internal::TensorRefs outputs = frame_.outputs();
+  internal::separate_outputs(outputs, frame_.inputs(), frame_.first_node);
+  internal::tap_outputs(internal::make_tap(std::make_unique<OutputObserver>(std::move(observer))),
+                        {&output, 1}, frame_.first_node,
+                        internal::count_needing_gradient(outputs) > 1);
 }
 
 const std::string& BackwardCall::path() const { return hook_.path; }
+
+uint64_t BackwardCall::id() const { return state_.id(); }
+at::Tensor BackwardCall::saved(std::string_view name) const { return state_.saved(name, where()); }
 
 std::string BackwardCall::where() const {
   return "A backward hook on " + internal::describe(type_, path());

@@ -11,8 +11,10 @@
 #define TORCHTAP_HOOKS_CALL_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 #include <utility>
 
@@ -40,6 +42,14 @@ class Call {
   torch::nn::Module& module() const { return frame_.module; }
   // The module's path if the hook was attached through a selection, and otherwise empty.
   const std::string& path() const;
+
+  // The same in every hook of this call, forward and backward, and in no other call.
+  uint64_t id() const;
+  // Keeps a tensor, detached but not copied, for this call's later hooks. It is released with the
+  // graph.
+  void save(std::string_view name, const at::Tensor& value);
+  // Throws if nothing was saved under the name, or the tensor has since been changed in place.
+  at::Tensor saved(std::string_view name) const;
 
   size_t num_inputs() const;
   at::Tensor input(size_t index) const;
@@ -80,7 +90,7 @@ class Call {
 
   // Has `observer` called with the gradient of one output of this call, in each backward pass
   // that reaches it. Does nothing if that output needs no gradient. It is the cheap way to watch
-  // gradients: unlike a backward hook, it usually adds no node to the graph.
+  // gradients.
   void observe_grad_output(size_t index, std::function<void(const at::Tensor&)> observer);
 
  private:
@@ -103,10 +113,12 @@ class BackwardCall {
  public:
   // For the dispatcher. `module` is null if it has died.
   BackwardCall(torch::nn::Module* module, const std::type_info& type, const internal::Hook& hook,
-               absl::Span<at::Tensor> grad_inputs, absl::Span<at::Tensor> grad_outputs)
+               internal::CallState& state, absl::Span<at::Tensor> grad_inputs,
+               absl::Span<at::Tensor> grad_outputs)
       : module_(module),
         type_(type),
         hook_(hook),
+        state_(state),
         grad_inputs_(grad_inputs),
         grad_outputs_(grad_outputs) {}
   BackwardCall(const BackwardCall&) = delete;
@@ -116,6 +128,12 @@ class BackwardCall {
   // shared_ptr owns cannot be seen: such a module must outlive the backward pass.
   torch::nn::Module& module() const;
   const std::string& path() const;
+
+  // Those of the forward call.
+  uint64_t id() const;
+  at::Tensor saved(std::string_view name) const;
+  // For torchtap's own hooks.
+  internal::CallState& state() const { return state_; }
 
   size_t num_grad_outputs() const { return grad_outputs_.size(); }
   at::Tensor grad_output(size_t index) const;
@@ -136,6 +154,7 @@ class BackwardCall {
   torch::nn::Module* module_;
   const std::type_info& type_;
   const internal::Hook& hook_;
+  internal::CallState& state_;
   absl::Span<at::Tensor> grad_inputs_;
   absl::Span<at::Tensor> grad_outputs_;
 };

@@ -14,6 +14,10 @@
 #ifndef TORCHTAP_HOOKS_HOOK_POINT_H_
 #define TORCHTAP_HOOKS_HOOK_POINT_H_
 
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
@@ -31,7 +35,9 @@
   do {                                                                                             \
     static_assert(std::string_view(__func__) == "forward",                                         \
                   "TORCHTAP_HOOK_POINT belongs in the member function named forward");             \
-    if (::torchtap::internal::should_dispatch(this)) [[unlikely]] {                                \
+    static_assert(::torchtap::internal::lists_each_once(#__VA_ARGS__),                             \
+                  "TORCHTAP_HOOK_POINT must list every parameter of forward once, in order");      \
+    if (::torchtap::internal::should_dispatch(this __VA_OPT__(, ) __VA_ARGS__)) [[unlikely]] {     \
       return ::torchtap::internal::dispatch_hook_point(                                            \
           this,                                                                                    \
           [](auto* torchtap_self, auto&&... torchtap_args)                                         \
@@ -72,10 +78,54 @@ inline const bool kHookable = [] {
   return register_interception(typeid(Self), {.signature = signature<Result, Args...>()});
 }();
 
+constexpr bool lists_each_once(std::string_view names) {
+  const auto take = [](std::string_view& rest) {
+    const std::string_view name = rest.substr(0, rest.find(','));
+    rest.remove_prefix(std::min(rest.size(), name.size() + 1));
+    return name.substr(std::min(name.find_first_not_of(' '), name.size()));
+  };
+  while (!names.empty()) {
+    const std::string_view name = take(names);
+    for (std::string_view rest = names; !rest.empty();) {
+      if (take(rest) == name) return false;
+    }
+  }
+  return true;
+}
+
+// Differs for the same arguments in another order, as far as tensors, numbers and strings tell.
+template <typename... Args>
+uint64_t fingerprint([[maybe_unused]] const Args&... args) {
+  uint64_t sum = 0;
+  if constexpr (sizeof...(Args) > 1) {
+    const auto mix = [&sum](uint64_t value) {
+      sum = ((sum ^ (sum >> 29)) * 0x9e3779b97f4a7c15) + value;
+    };
+    const auto add = [&]<typename T>(const T& value) {
+      mix(1);
+      if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+        mix(std::bit_cast<uint64_t>(static_cast<double>(value)));
+      } else if constexpr (std::is_same_v<T, std::string>) {
+        mix(std::hash<std::string>()(value));
+      } else if constexpr (std::is_class_v<T>) {
+        TensorRefs tensors;
+        collect_tensors(const_cast<T&>(value), tensors);
+        for (const at::Tensor* tensor : tensors)
+          mix(reinterpret_cast<uintptr_t>(tensor->unsafeGetTensorImpl()));
+      }
+    };
+    (add(args), ...);
+  }
+  return sum;
+}
+
 // A base class's `forward`, called on a subclass, is not the module's entry.
-template <typename Self>
-bool should_dispatch(Self* self) {
-  return maybe_hooked(self) && typeid(*self) == typeid(Self) && !Reentry::claim(*self);
+template <typename Self, typename... Args>
+[[gnu::always_inline]] inline bool should_dispatch(Self* self, const Args&... args) {
+  if (!maybe_hooked(self) || typeid(*self) != typeid(Self)) return false;
+  if (!Reentry::claim(*self)) return true;
+  Reentry::check_arguments(*self, fingerprint(args...));
+  return false;
 }
 
 template <typename T>
@@ -112,7 +162,7 @@ auto dispatch_hook_point(Self* self, Forward forward, Args&... args) {
   return dispatch_typed<Result>(
       const_cast<Class&>(*self),
       [&](Args&... current) {
-        const Reentry reentry(*self);
+        const Reentry reentry(*self, fingerprint(current...));
         return call_keeping_arguments(forward, self, current...);
       },
       args...);

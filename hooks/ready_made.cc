@@ -5,6 +5,8 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include "torchtap/hooks/gradients/tap.h"
+#include "torchtap/hooks/intercept/call_state.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
@@ -16,8 +18,12 @@ struct Tensors {
   size_t size;
   absl::FunctionRef<at::Tensor(size_t)> get;
   absl::FunctionRef<void(size_t, at::Tensor)> set;
+  internal::CallState* state;  // Null going forward.
 };
 using Action = std::function<void(const Tensors&)>;
+
+internal::CallState* state_of(Call& /*call*/) { return nullptr; }
+internal::CallState* state_of(BackwardCall& call) { return &call.state(); }
 
 template <typename AnyCall>
 auto factory(const Action& action, size_t (AnyCall::*size)() const,
@@ -25,7 +31,8 @@ auto factory(const Action& action, size_t (AnyCall::*size)() const,
   return [=](const std::string& /*path*/) {
     return [=](AnyCall& call) {
       action({call.path(), (call.*size)(), [&](size_t i) { return (call.*get)(i); },
-              [&](size_t i, at::Tensor value) { (call.*set)(i, std::move(value)); }});
+              [&](size_t i, at::Tensor value) { (call.*set)(i, std::move(value)); },
+              state_of(call)});
     };
   };
 }
@@ -55,7 +62,7 @@ at::Tensor take(const Tensors& tensors, size_t index, const TapOptions& options,
   if (!value.defined()) return value;
   if (!options.keep_graph()) value = value.detach();
   // The copy comes first, so that a transform which works in place cannot reach the model.
-  if (copy || options.transform()) value = value.clone();
+  if (copy || options.transform()) value = internal::copy_with_history(value);
   if (options.transform()) value = options.transform()(value);
   return options.to_cpu() ? value.cpu() : value;
 }
@@ -80,14 +87,25 @@ void put(const Tensors& tensors, at::Tensor value, const TapOptions& options) {
 }  // namespace
 
 HookHandle capture(const Selection& selection, const CacheRef& cache, const TapOptions& options) {
-  return tap(selection, options.site(), [=](const Tensors& tensors) {
+  const auto owner = std::make_shared<char>();  // Its address names this capture's numbers.
+  HookHandle hooks = tap(selection, options.site(), [=](const Tensors& tensors) {
     const size_t first = options.index().value_or(0);
     std::vector<at::Tensor> taken = {take(tensors, first, options, true)};
     for (size_t i = 1; !options.index() && i < tensors.size; ++i) {
       taken.push_back(take(tensors, i, options, true));
     }
-    cache.store(tensors.path, options.site(), std::move(taken));
+    if (tensors.state != nullptr)
+      return cache.store(tensors.path, options.site(), std::move(taken),
+                         tensors.state->number(owner.get()));
+    const CallNumber call = cache.number_call(tensors.path);
+    if (!call.is_repeat) cache.store(tensors.path, options.site(), std::move(taken), call.index);
   });
+  if (options.site() == Site::kInput || options.site() == Site::kOutput) return hooks;
+  return std::move(hooks) + register_forward_hook(selection, [&](const std::string& path) {
+           return [=](Call& call) {
+             call.frame().lasting_state().set_number(owner.get(), cache.number_call(path).index);
+           };
+         });
 }
 
 HookHandle set_activation(const Selection& selection, const at::Tensor& value,
@@ -120,19 +138,23 @@ HookHandle stop_at(const Selection& selection, const TapOptions& options) {
 at::Tensor run_until(torch::nn::Module& root, std::string_view path, absl::FunctionRef<void()> run,
                      const TapOptions& options) {
   struct Arrived : EarlyStop {
-    using EarlyStop::EarlyStop;
+    Arrived(const std::string& path, at::Tensor value, const void* run)
+        : EarlyStop(path, std::move(value)), run(run) {}
+    const void* run;
   };
   // Autograd may run a backward pass on a thread of its own.
   const bool any_thread = options.site() == Site::kGradOutput || options.site() == Site::kGradInput;
-  const HookHandle stop = tap(select_path(root, path), options.site(),
-                              [=, caller = std::this_thread::get_id()](const Tensors& tensors) {
-                                if (any_thread || std::this_thread::get_id() == caller) {
-                                  throw Arrived(tensors.path, take_one(tensors, options));
-                                }
-                              });
+  const HookHandle stop =
+      tap(select_path(root, path), options.site(),
+          [=, caller = std::this_thread::get_id(), own = &run](const Tensors& tensors) {
+            if (any_thread || std::this_thread::get_id() == caller) {
+              throw Arrived(tensors.path, take_one(tensors, options), own);
+            }
+          });
   try {
     run();
   } catch (const Arrived& arrived) {
+    if (arrived.run != &run) throw;  // It is for a run_until around this one.
     return arrived.value();
   }
   C10_THROW_ERROR(

@@ -1,5 +1,9 @@
 #include "torchtap/hooks/register.h"
 
+#include <atomic>
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
 #include "torchtap/hooks/intercept/table.h"
 #include "torchtap/tree/hookable.h"
 
@@ -7,13 +11,33 @@ namespace torchtap {
 namespace internal {
 namespace {
 
+// data_parallel runs clones, and nothing tells a clone for that from any other.
+void warn_of_replicas(const Module& module) {
+  static std::atomic<bool> has_warned = false;
+  const TensorDict& parameters = parameters_of(module);
+  if (has_warned || parameters.is_empty() || !parameters.front()->defined() ||
+      parameters.front()->is_cpu())
+    return;
+  const c10::DeviceType type = parameters.front()->device().type();
+  if (!c10::impl::hasDeviceGuardImpl(type) ||
+      c10::impl::getDeviceGuardImpl(type)->deviceCount() < 2 || has_warned.exchange(true))
+    return;
+  TORCH_WARN(
+      "This process sees several devices. Hooks do not fire on the replicas that "
+      "torch::nn::parallel::data_parallel "
+      "makes, since those are clones. With one process for each device they do, and merge_across "
+      "joins what is recorded.");
+}
+
 HookHandle attach_all(const Hooks& hooks) {
   for (const auto& hook : hooks) {
     TORCH_CHECK(hook->forward || hook->backward, "Cannot attach an empty function as a hook.");
     TORCH_CHECK(
         !hook->always_call || hook->kind == HookKind::kForward,
         "always_call is for forward hooks only. An around hook can catch around proceed().");
-    if (hook->module != nullptr) prepare_for_hooks(*hook->module);
+    if (hook->module == nullptr) continue;
+    prepare_for_hooks(*hook->module);
+    warn_of_replicas(*hook->module);
   }
   HookHandle handle(hooks);
   insert_hooks(hooks);

@@ -1,8 +1,9 @@
 // How hooks find the tensors inside arguments and results.
 //
-// Tensors are flattened in order through tuples, pairs, arrays, vectors, optionals and
-// string-keyed maps (by sorted key; torch::OrderedDict in its own order). An undefined tensor
-// keeps its position, and an empty optional takes none. To add a struct of your own:
+// Tensors are flattened in order through tuples, pairs, arrays, vectors, optionals, string-keyed
+// maps (by sorted key; torch::OrderedDict in its own order) and plain aggregates of up to 12
+// fields. An undefined tensor keeps its position, and an empty optional takes none. For any other
+// class:
 //
 //   template <>
 //   struct torchtap::TensorFields<Batch> {
@@ -23,6 +24,8 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
+
+#include "torchtap/hooks/aggregates.h"
 
 namespace torchtap {
 
@@ -70,6 +73,8 @@ void collect_tensors(T& value, TensorRefs& out) {
                          std::get<0>(value);
                        }) {
     std::apply(each, value);
+  } else if constexpr (count_fields<T>() > 0) {
+    for_each_field(value, [&out](auto& field) { collect_tensors(field, out); });
   }
 }
 

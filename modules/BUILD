@@ -46,12 +46,22 @@ torchtap_library(
 
 torchtap_library(
     name = "checkpoint",
-    srcs = ["checkpoint.cc"],
-    hdrs = ["checkpoint.h"],
+    srcs = [
+        "checkpoint.cc",
+        "internal/load_whole.cc",
+    ],
+    hdrs = [
+        "checkpoint.h",
+        "internal/load_whole.h",
+    ],
     deps = [
         ":config",
+        "//base:replace_file",
+        "//base/libtorch:module_access",
+        "//base/libtorch:version_counter",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:path",
         "//tree:snapshot",
     ],
 )
@@ -101,6 +111,7 @@ torchtap_library(
     srcs = ["summary.cc"],
     hdrs = ["summary.h"],
     deps = [
+        "//accessor/machinery:handles",
         "//accessor/machinery:lookup",
         "//base:text_table",
         "//base/libtorch:module_access",
@@ -123,10 +134,12 @@ torchtap_library(
         "weight_norm.h",
     ],
     deps = [
+        ":clone_guard",  # Interposes itself.
         "//accessor/machinery:handles",
         "//accessor/machinery:lookup",
         "//accessor/machinery:substitution",
         "//base/libtorch:module_access",
+        "//base/libtorch:reliance",
         "//hooks:register",
         "//hooks/intercept:table",
         "//third_party:abseil",
@@ -134,4 +147,15 @@ torchtap_library(
         "//tree:hookable",
         "//tree:selection",
     ],
+)
+
+torchtap_library(
+    name = "clone_guard",
+    srcs = ["internal/clone_guard.cc"],
+    deps = [
+        "//base/libtorch:module_access",
+        "//hooks/intercept:interposition",
+        "//third_party:torch",
+    ],
+    alwayslink = True,
 )

@@ -10,6 +10,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
+#include "torchtap/base/replace_file.h"
+#include "torchtap/modules/internal/load_whole.h"
 #include "torchtap/tree/snapshot.h"
 
 namespace torchtap {
@@ -18,7 +20,7 @@ namespace {
 // The attribute, a Dict[str, Any]. Stored checkpoints depend on its name and form.
 constexpr const char* kAttribute = "__torchtap_config_v1";
 
-constinit thread_local bool is_compared = false;
+constinit thread_local bool is_compared = false, is_loading = false;
 
 c10::IValue encode(const ConfigValue& value) {
   return std::visit(absl::Overload{[](std::nullptr_t) { return c10::IValue(); },
@@ -107,7 +109,13 @@ void save(const torch::nn::Module& module, const std::string& path) {
   if (dynamic_cast<const internal::LoadPolicy*>(&module) == nullptr)
     internal::write_config(module, archive);
   module.save(archive);
-  archive.save_to(path);
+  internal::replace_file(path, [&](internal::ByteSink write) {
+    // LibTorch's writer ends the program if a write fails, so it is told that none did.
+    archive.save_to([&](const void* bytes, size_t size) {
+      write({static_cast<const char*>(bytes), size});
+      return size;
+    });
+  });
 }
 
 void load(torch::nn::Module& module, const std::string& path, const CheckpointOptions& options) {
@@ -128,14 +136,18 @@ void write_config(const Module& module, torch::serialize::OutputArchive& archive
   archive.write(kAttribute, encode(config(module)));
 }
 
-void load_checked(const Module& module, torch::serialize::InputArchive& archive, bool strict,
+void load_checked(Module& module, torch::serialize::InputArchive& archive, bool strict,
                   absl::FunctionRef<void()> load_weights) {
-  const absl::Cleanup done = [before = is_compared] { is_compared = before; };
+  const absl::Cleanup done = [compared = is_compared, loading = is_loading] {
+    is_compared = compared;
+    is_loading = loading;
+  };
   if (const std::optional<Config> saved = is_compared ? std::nullopt : read_config(archive)) {
     compare(module, *saved, strict);
     is_compared = true;
   }
-  load_weights();
+  if (std::exchange(is_loading, true)) return load_weights();
+  load_whole(module, archive, strict, load_weights);
 }
 
 }  // namespace internal

@@ -1,7 +1,8 @@
 // Checkpoints that carry the model's config, and loading that compares it.
 //
 //   tt::save(*net, "net.pt");
-//   tt::load(*other, "net.pt");  // Throws, before any weight changes, if the configs differ.
+//   tt::load(*other, "net.pt");  // Loads everything, or throws with every mismatch and changes
+//   nothing.
 //
 // An EModule does the same under torch::save and torch::load. The files are ordinary LibTorch
 // checkpoints with one more attribute, so a model without torchtap loads them too.
@@ -21,10 +22,12 @@
 namespace torchtap {
 
 struct CheckpointOptions {
-  // A config that differs is an error, and not a warning. A checkpoint without one always loads.
+  // A config that differs is an error, and not a warning. So is a tensor or a layer that a stock
+  // module lacks.
   TORCH_ARG(bool, strict) = true;
 };
 
+// A failure, or a kill, leaves an earlier file of that name whole.
 void save(const torch::nn::Module& module, const std::string& path);
 void load(torch::nn::Module& module, const std::string& path,
           const CheckpointOptions& options = {});
@@ -41,8 +44,9 @@ struct LoadPolicy {
 
 void write_config(const Module& module, torch::serialize::OutputArchive& archive);
 
-// Compares the configs, unless an enclosing load has done so, and then calls `load_weights`.
-void load_checked(const Module& module, torch::serialize::InputArchive& archive, bool strict,
+// Compares the configs and the tensors, unless an enclosing load has done so, and then calls
+// `load_weights`.
+void load_checked(Module& module, torch::serialize::InputArchive& archive, bool strict,
                   absl::FunctionRef<void()> load_weights);
 
 }  // namespace internal

@@ -6,6 +6,7 @@
 #include <ATen/ops/_weight_norm.h>
 #include <ATen/ops/norm_except_dim.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/nn/modules/conv.h>
 
 #include "torchtap/tree/selection.h"
@@ -30,9 +31,19 @@ Tensor as_matrix(const Tensor& weight, int64_t dim) {
   return weight.movedim(dim, 0).reshape({weight.size(dim), -1});
 }
 
+// Moves `u` and `v` towards the matrix's first singular vectors.
+void iterate(const Tensor& matrix, const Tensor& u, const Tensor& v, int64_t times, double eps) {
+  const c10::AutoGradMode no_grad(false);
+  for (int64_t i = 0; i < times; ++i) {
+    v.copy_(unit(matrix.t().mv(u), eps));
+    u.copy_(unit(matrix.mv(v), eps));
+  }
+}
+
 }  // namespace
 
 Normalization weight_norm(torch::nn::Module& module, const WeightNormOptions& options) {
+  const c10::InferenceMode ordinary(false);  // The new tensors must be able to train.
   const std::string& name = options.name();
   const Tensor weight = internal::parameter_to_replace(module, name, kWeightNorm);
   int64_t dim = options.dim().value_or(-1);
@@ -51,6 +62,7 @@ Normalization weight_norm(torch::nn::Module& module, const WeightNormOptions& op
 
 Normalization spectral_norm(torch::nn::Module& module, const SpectralNormOptions& options) {
   TORCH_CHECK(options.n_power_iterations() > 0, "n_power_iterations must be at least 1.");
+  const c10::InferenceMode ordinary(false);  // The new tensors must be able to train.
   const std::string& name = options.name();
   const Tensor weight = internal::parameter_to_replace(module, name, kSpectralNorm);
   const bool transposed =
@@ -63,24 +75,23 @@ Normalization spectral_norm(torch::nn::Module& module, const SpectralNormOptions
     const Tensor matrix = as_matrix(sources[0], dim);
     const Tensor& u = sources[1];
     const Tensor& v = sources[2];
-    for (int64_t i = 0; training && i < options.n_power_iterations(); ++i) {
-      const c10::AutoGradMode no_grad(false);
-      v.copy_(unit(matrix.t().mv(u), options.eps()));
-      u.copy_(unit(matrix.mv(v), options.eps()));
-    }
+    if (training) iterate(matrix, u, v, options.n_power_iterations(), options.eps());
     // The graph keeps copies, since another call may update the vectors before backward runs.
     return sources[0] / u.clone().dot(matrix.mv(v.clone()));
   };
   const auto random_unit = [&](int64_t size) {
     return unit(weight.new_empty({size}).normal_(), options.eps());
   };
-  const int64_t rows = weight.size(dim);
-  return internal::compute_from(module, name,
-                                {kSpectralNorm,
-                                 {{name + "_orig", weight}},
-                                 {{name + "_u", random_unit(rows)},
-                                  {name + "_v", random_unit(as_matrix(weight, dim).size(1))}},
-                                 compute});
+  const Tensor matrix = as_matrix(weight.detach(), dim);
+  const Tensor u = random_unit(matrix.size(0));
+  const Tensor v = random_unit(matrix.size(1));
+  // In eval mode no call improves them, and random vectors would give a random scale.
+  constexpr int64_t kFirstIterations = 30;
+  if (weight.is_meta() || matrix.any().item<bool>())
+    iterate(matrix, u, v, kFirstIterations, options.eps());
+  return internal::compute_from(
+      module, name,
+      {kSpectralNorm, {{name + "_orig", weight}}, {{name + "_u", u}, {name + "_v", v}}, compute});
 }
 
 void remove_weight_norm(torch::nn::Module& module, const std::string& name) {

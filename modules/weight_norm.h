@@ -6,7 +6,8 @@
 //
 // The parameter is replaced by others, from which the member is computed before each call. The
 // module must be hookable, and a stock layer or one with TORCHTAP_MEMBERS. Threads take turns in
-// such a module. It cannot be cloned or copied: build and normalize another, and load into that.
+// such a module. Cloning it throws, and it must not be copied: build and normalize another, and
+// load into that.
 
 #ifndef TORCHTAP_MODULES_WEIGHT_NORM_H_
 #define TORCHTAP_MODULES_WEIGHT_NORM_H_
@@ -43,7 +44,7 @@ struct SpectralNormOptions {
 };
 
 // weight = weight_orig / its largest singular value, whose vectors the buffers weight_u and
-// weight_v estimate. They start as random.
+// weight_v estimate. They start from random ones, after 30 iterations.
 Normalization spectral_norm(torch::nn::Module& module, const SpectralNormOptions& options = {});
 
 // Makes the computed tensor a parameter again. Throws if the module has no such normalization.

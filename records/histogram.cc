@@ -1,9 +1,9 @@
 #include "torchtap/records/histogram.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <map>
 
 #include <c10/util/Exception.h>
 
@@ -57,12 +57,14 @@ double Histogram::half_underflow_share() const {
 }
 
 void Histogram::merge(const Histogram& other) {
-  std::map<int32_t, int64_t> counts;
-  for (const Bin& bin : bins) counts[bin.index] += bin.count;
-  for (const Bin& bin : other.bins) counts[bin.index] += bin.count;
+  std::vector<Bin> all(bins.size() + other.bins.size());
+  std::ranges::merge(bins, other.bins, all.begin(), {}, &Bin::index, &Bin::index);
   half_overflows += other.half_overflows;
   bins.clear();
-  for (const auto& [index, count] : counts) bins.push_back({index, count});
+  for (const Bin& bin : all) {
+    if (bins.empty() || bins.back().index != bin.index) bins.push_back({bin.index, 0});
+    bins.back().count += bin.count;
+  }
 }
 
 }  // namespace torchtap

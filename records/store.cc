@@ -127,8 +127,8 @@ void Store::rebalance() {
   const size_t for_metrics = records_.empty() ? memory_limit_ : memory_limit_ / 4;
   const size_t rest = memory_limit_ - (metrics_.empty() ? 0 : for_metrics);
   histogram_limit_ = histograms_.empty() ? 0 : rest / 2;
-  metric_pool_.share(for_metrics);
-  module_pool_.share(rest - histogram_limit_);
+  if (!metrics_.empty()) metric_pool_.share(for_metrics);
+  if (!module_pool_.series.empty()) module_pool_.share(rest - histogram_limit_);
 }
 
 void Store::add_histogram(const StepRecord& record, const Summary& summary, Track& track) {

@@ -58,7 +58,7 @@ class Store {
     void share(size_t bytes);
 
     std::vector<Series*> series;
-    size_t max_points = kMinPoints;
+    size_t max_points = SIZE_MAX;  // Until the first record has shown how many series there are.
   };
 
   Series& metric(const std::string& name, Phase phase);

@@ -17,6 +17,8 @@ inline const c10::Device kDevice(c10::DeviceType::PrivateUse1, 0);
 // waits of the host.
 inline std::atomic<int64_t> kernels, bytes, doubles, copies, waits;
 
+inline std::atomic<int> device_count = 1;
+
 // The device runs one step behind the host: an event is done once this has been called after it.
 void next_step();
 

@@ -7,6 +7,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":command_line",
+        "//base:replace_file",
         "//base:text_table",
         "//records:compare",
         "//records/formats:csv",

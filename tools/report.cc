@@ -1,6 +1,5 @@
 // Turns record files into a table, a page or CSV, and compares two runs.
 
-#include <fstream>
 #include <iostream>
 #include <sstream>
 #include <string>
@@ -9,6 +8,7 @@
 #include "absl/flags/flag.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "torchtap/base/replace_file.h"
 #include "torchtap/base/text_table.h"
 #include "torchtap/records/compare.h"
 #include "torchtap/records/formats/csv.h"
@@ -95,12 +95,16 @@ int report(const std::vector<std::string>& files) {
     if (format == "html") text << to_html(records, plot_options(files[0]));
     if (format == "table") text << records;
   }
-  std::ofstream file;
-  if (!out.empty()) file.open(out, std::ios::binary);
-  std::ostream& stream = out.empty() ? std::cout : file;
-  if (format == "csv" && stream.good()) write_csv(reader, sheet, steps, stream);
-  TORCH_CHECK((stream << text.str()).flush().good(), "Cannot write ",
-              out.empty() ? "the output" : out, ".");
+  const auto produce = [&](std::ostream& stream) {
+    if (format == "csv") write_csv(reader, sheet, steps, stream);
+    stream << text.str() << std::flush;
+  };
+  if (out.empty()) {
+    produce(std::cout);
+    TORCH_CHECK(std::cout.good(), "Cannot write the output.");
+  } else {
+    internal::replace_file_with_text(out, produce);
+  }
   return is_corrupt(reader) ? 2 : 0;
 }
 

@@ -1,14 +1,33 @@
 #include "torchtap/tree/sheet.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include <c10/util/Exception.h>
 
+#include "absl/strings/str_split.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/tree/known_classes.h"
 
 namespace torchtap {
+namespace {
+
+// A word that is no class of the tree may be a dotted path from the root, as tables print it.
+std::optional<size_t> node_at_path(const ModuleTree& tree, const std::string& word) {
+  if (std::ranges::count(tree.nodes, word, &ModuleTree::Node::type) > 0) return std::nullopt;
+  size_t node = 0;
+  for (const std::string_view name : absl::StrSplit(word, '.')) {
+    const size_t parent = node++;  // Children come after their parent.
+    while (node < tree.nodes.size() &&
+           (tree.nodes[node].parent != parent || tree.nodes[node].name != name))
+      ++node;
+    if (node >= tree.nodes.size()) return std::nullopt;
+  }
+  return node;
+}
+
+}  // namespace
 
 // Bit k of `here[n]` says that the first k + 1 atoms match, ending at node n. `above[n]` says the
 // same of n or any of its ancestors.
@@ -16,6 +35,9 @@ void Sheet::match_chain(const Chain& chain, const ModuleTree& tree, std::vector<
   const Atom::Kind last = chain.back().kind;
   const Match named = last == Atom::kClass ? Match::kClass : Match::kName;
   const Match match = last == Atom::kAny ? Match::kAny : named;
+  std::vector<std::optional<size_t>> at_path;
+  for (const Atom& atom : chain)
+    at_path.push_back(atom.kind == Atom::kClass ? node_at_path(tree, atom.text) : std::nullopt);
   std::vector<uint64_t> here(tree.nodes.size());
   std::vector<uint64_t> above(tree.nodes.size());
   for (size_t n = 0; n < tree.nodes.size(); ++n) {
@@ -26,14 +48,15 @@ void Sheet::match_chain(const Chain& chain, const ModuleTree& tree, std::vector<
       const uint64_t before = (atom.direct_child ? here : above)[node.parent];
       if (k > 0 && (before >> (k - 1) & 1) == 0) continue;
       if (atom.kind == Atom::kAny || (atom.kind == Atom::kRoot && n == 0) ||
-          (atom.kind == Atom::kClass && atom.text == node.type) ||
+          (atom.kind == Atom::kClass && (atom.text == node.type || at_path[k] == n)) ||
           (atom.kind == Atom::kName && atom.text == node.name)) {
         ends_here |= uint64_t{1} << k;
       }
     }
     here[n] = ends_here;
     above[n] = above[node.parent] | ends_here;
-    if ((ends_here >> (chain.size() - 1) & 1) != 0) matches[n] = std::max(matches[n], match);
+    if ((ends_here >> (chain.size() - 1) & 1) != 0)
+      matches[n] = std::max(matches[n], at_path.back() ? Match::kName : match);
   }
 }
 
@@ -51,12 +74,18 @@ void Sheet::check_atoms(const std::vector<const Chain*>& chains, const ModuleTre
       const bool is_class = atom.kind == Atom::kClass;
       const std::string word = is_class ? atom.text : "#" + atom.text;
       if ((is_class ? classes : names).contains(word)) continue;
+      if (is_class && node_at_path(tree, word)) continue;
       if (is_class && allow_absent_classes && internal::is_known_class(word)) continue;
       std::vector<std::string> candidates(names.begin(), names.end());
       candidates.insert(candidates.end(), classes.begin(), classes.end());
+      for (size_t n = 1; is_class && n < std::min<size_t>(tree.nodes.size(), 10000); ++n) {
+        if (word.find('.') != std::string::npos) candidates.push_back(tree.path(n));
+      }
       TORCH_CHECK(false, "'", word, "' matches no module of ", tree.nodes[0].type, ". ",
                   internal::nearest_names(word, candidates),
-                  word.find('.') == std::string::npos ? "" : " Write the path a.b as #a > #b.",
+                  is_class || word.find('.') == std::string::npos
+                      ? ""
+                      : " Write the path as a.b, or as #a > #b.",
                   " If that is expected, set allow_empty. It is ",
                   internal::point_at(text_, atom.offset));
     }

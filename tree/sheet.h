@@ -5,11 +5,12 @@
 //   sheet      = [ statement ] { ( ";" | newline ) [ statement ] }
 //   statement  = chain { "," chain } [ ":" tag { "," tag } ]
 //   chain      = atom { [ ">" ] atom }     a space is any descendant, ">" a direct child
-//   atom       = class | "#" name | "#<" any text ">" | "*"
+//   atom       = class | path | "#" name | "#<" any text ">" | "*"
 //
 // A class is named without namespace or `Impl`. `#name` is a child's own name, at any depth.
-// `#root` is the root, and `#<root>` a child of that name. A statement without tags serves every
-// tag. A line that ends in "," continues on the next, and a last "," is ignored.
+// A word that is no class of the model is a dotted path from the root, as tables print it.
+// `#root` and `(root)` are the root, and `#<root>` a child of that name. A statement without tags
+// serves every tag. A line that ends in "," continues on the next, and a last "," is ignored.
 
 #ifndef TORCHTAP_TREE_SHEET_H_
 #define TORCHTAP_TREE_SHEET_H_

@@ -72,7 +72,9 @@ class Sheet::Parser {
     Atom result;
     result.offset = in_.offset();
     if (in_.take('*')) return result;
-    if (!in_.take('#')) {
+    if (in_.take_word("(root)")) {
+      result.kind = Atom::kRoot;
+    } else if (!in_.take('#')) {
       result.kind = Atom::kClass;
       result.text = word("a class name, #name or *");
     } else if (in_.take('<')) {

@@ -36,10 +36,14 @@ Snapshot::Snapshot(const Module& root) {
   Walk{*this, {}}.visit(handle, "", 0, 0);
 }
 
+bool is_never_called(const Module& parent, const std::string& name) {
+  return name == "out_proj" &&
+         c10::demangle(type_of(parent).name()).find("torch::nn::MultiheadAttentionImpl") !=
+             std::string::npos;
+}
+
 bool Snapshot::is_never_called(size_t node) const {
-  return tree.nodes[node].name == "out_proj" &&
-         c10::demangle(type_of(*modules[tree.nodes[node].parent]).name())
-                 .find("torch::nn::MultiheadAttentionImpl") != std::string::npos;
+  return internal::is_never_called(*modules[tree.nodes[node].parent], tree.nodes[node].name);
 }
 
 }  // namespace torchtap::internal

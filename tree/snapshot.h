@@ -12,13 +12,15 @@
 
 namespace torchtap::internal {
 
+// Whether the parent is known to use the tensors of that child without calling it.
+bool is_never_called(const Module& parent, const std::string& name);
+
 struct Snapshot {
   // Works on a root that no shared_ptr owns. Throws past the limits of ModuleTree.
   explicit Snapshot(const Module& root);
 
   bool is_first(size_t node) const { return tree.nodes[node].first == node; }
 
-  // Whether the module's parent is known to use its tensors without calling it.
   bool is_never_called(size_t node) const;
 
   ModuleTree tree;

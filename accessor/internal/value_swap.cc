@@ -1,12 +1,15 @@
 #include "torchtap/accessor/internal/value_swap.h"
 
+#include <atomic>
 #include <utility>
 
+#include <ATen/autocast_mode.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
 #include "absl/container/flat_hash_map.h"
 #include "torchtap/accessor/machinery/lookup.h"
+#include "torchtap/base/libtorch/version_counter.h"
 
 namespace torchtap::internal {
 namespace {
@@ -17,9 +20,17 @@ void overwrite(const at::Tensor& tensor, const at::Tensor& value) {
   tensor.copy_(value);
 }
 
+// Far from every version that the tensor has had, so that later changes in place never meet one.
+uint32_t unused_version(uint32_t now) {
+  constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+  static std::atomic<uint32_t> swaps = 0;
+  return now + (kGoldenRatio * ++swaps);
+}
+
 }  // namespace
 
 ValueSwap::ValueSwap(Module& root, const TensorMap& values, const SwapOptions& options) {
+  require(Reliance::kVersionCounter);
   const std::vector<Place> places = find_places(root, values.keys());
   absl::flat_hash_map<const c10::TensorImpl*, size_t> first_places;
   for (size_t i = 0; i < places.size(); ++i) {
@@ -39,7 +50,31 @@ ValueSwap::ValueSwap(Module& root, const TensorMap& values, const SwapOptions& o
   }
 }
 
+std::vector<uint32_t> ValueSwap::versions_now() const {
+  std::vector<uint32_t> versions;
+  versions.reserve(tensors_.size());
+  for (const at::Tensor& tensor : tensors_)
+    versions.push_back(tensor.is_inference() ? 0 : tensor._version());
+  return versions;
+}
+
+void ValueSwap::exchange_versions(const std::vector<uint32_t>& before) {
+  const bool is_first = versions_.empty();
+  versions_.resize(tensors_.size());
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    // A write since the last exchange may have been to another view of the memory, and so may last.
+    const bool comes_back = !is_first && before[i] == versions_[i].second;
+    if (!tensors_[i].is_inference())
+      set_version(tensors_[i], comes_back ? versions_[i].first : unused_version(before[i]));
+  }
+  const std::vector<uint32_t> after = versions_now();
+  for (size_t i = 0; i < tensors_.size(); ++i) versions_[i] = {before[i], after[i]};
+  // Autocast keeps its casts of weights by identity, whatever becomes of their values.
+  at::autocast::clear_cache();
+}
+
 void ValueSwap::exchange() {
+  const std::vector<uint32_t> versions = versions_now();
   std::vector<at::Tensor> before;
   before.reserve(tensors_.size());
   for (const at::Tensor& tensor : tensors_) before.push_back(tensor.detach().clone());
@@ -51,10 +86,13 @@ void ValueSwap::exchange() {
     throw;
   }
   held_ = std::move(before);
+  exchange_versions(versions);
 }
 
 void ValueSwap::undo() {
+  const std::vector<uint32_t> versions = versions_now();
   for (size_t i = tensors_.size(); i-- > 0;) overwrite(tensors_[i], held_[i]);
+  exchange_versions(versions);
 }
 
 std::vector<const void*> ValueSwap::subjects() const {

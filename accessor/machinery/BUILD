@@ -23,6 +23,9 @@ torchtap_library(
     srcs = ["substitution.cc"],
     hdrs = ["substitution.h"],
     deps = [
+        "//base/libtorch:dispatch_key",
+        "//base/libtorch:reliance",
+        "//base/libtorch:travelling",
         "//third_party:abseil",
         "//third_party:torch",
     ],

@@ -43,13 +43,6 @@ std::vector<Place> find_places(Module& root, const std::vector<std::string>& pat
 // The parent and the name of the submodule at a path. Throws unless there is one.
 Place find_child(Module& root, std::string_view path);
 
-// The position of the item that `value` lies in, without a search.
-template <typename Value>
-size_t index_of(const torch::OrderedDict<std::string, Value>& dict, const Value& value) {
-  const auto* first = reinterpret_cast<const char*>(&dict.items()[0].value());
-  return (reinterpret_cast<const char*>(&value) - first) / sizeof(dict.items()[0]);
-}
-
 // Names are short, and calls of memcmp would be a quarter of the cost of a prepared swap.
 inline bool same_name(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include <c10/util/Type.h>
@@ -10,6 +11,7 @@
 #include <torch/nn/modules/container/sequential.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "torchtap/hooks/intercept/sequential.h"
@@ -40,6 +42,41 @@ bool contains(Module& outer, const Module& inner) {
   bool found = false;
   for_each_module(outer, [&](const Module& module) { found |= &module == &inner; });
   return found;
+}
+
+// Lives beside a root, so that swapping every module does not walk the model for each. A new parent
+// would hold a new reference, so an entry is trusted while its module's count of those is the same.
+struct Census {
+  struct Entry {
+    std::weak_ptr<Module> module;
+    int64_t references = 0;
+    int parents = 0;
+  };
+
+  void take(Module& root) {
+    entries.clear();
+    for_each_module(root, [this](Module& parent) {
+      for (const auto& child : children_of(parent)) {
+        Entry& entry = entries[child->get()];
+        entry = {*child, child->use_count(), entry.parents + 1};
+      }
+    });
+  }
+
+  std::mutex mutex;
+  absl::flat_hash_map<const Module*, Entry> entries;
+};
+
+bool is_surely_unshared(Module& root, Module& parent, const std::string& name,
+                        const Module& anchor) {
+  const std::shared_ptr<Module>& child = children_of(parent)[name];
+  if (child.get() != &anchor) return false;
+  Census& census = companion<Census>(root);
+  const std::scoped_lock lock(census.mutex);
+  const auto found = census.entries.find(&anchor);
+  if (found == census.entries.end() || found->second.module.use_count() != found->second.references)
+    census.take(root);
+  return census.entries[&anchor].parents == 1;
 }
 
 bool starts_with(const Signature& whole, const Signature& start) {
@@ -97,8 +134,13 @@ void update_container(Module& parent, const std::string& name,
     const size_t index = index_of(children_of(parent), children_of(parent)[name]);
     if (index < list->size()) list->begin()[static_cast<ptrdiff_t>(index)] = child;
   } else if (auto* dict = dynamic_cast<torch::nn::ModuleDictImpl*>(&parent)) {
-    for (auto& item : *dict) {
-      if (item.key() == name) item.value() = child;
+    const auto index =
+        static_cast<ptrdiff_t>(index_of(children_of(parent), children_of(parent)[name]));
+    const bool in_order = index < dict->end() - dict->begin() && dict->begin()[index].key() == name;
+    for (auto item = dict->begin() + (in_order ? index : 0); item != dict->end(); ++item) {
+      if (item->key() != name) continue;
+      item->value() = child;
+      break;
     }
   }
 }
@@ -135,7 +177,8 @@ std::string SubmoduleSwap::obstacle(Module& root) const {
     const auto found = redirections.find(place_.name);
     anchor = found == redirections.end() ? &old : found->second.anchor.get();
   }
-  constexpr unsigned kUsersHooks = ~(bit(HookKind::kOutermost) | bit(HookKind::kInnermost));
+  constexpr unsigned kUsersHooks =
+      ~(bit(HookKind::kOutermost) | bit(HookKind::kInnermost) | bit(HookKind::kPreparing));
   if (anchor != &old && has_hooks(&old, kUsersHooks) && !contains(*held_, old)) {
     return "the module has hooks, which would stop firing. Remove them, and attach them to the "
            "replacement after the swap.";
@@ -158,19 +201,19 @@ std::string SubmoduleSwap::redirect_obstacle(Module& root, Module& anchor) const
            "original can be told from the parent's: " +
            why_not_hookable(*held_);
   }
-  const Snapshot model(root);
-  std::vector<bool> is_inside(model.modules.size());  // The child that is replaced, and below it.
-  for (size_t node = 1; node < model.modules.size(); ++node) {
-    const size_t parent = model.tree.nodes[node].parent;
-    const bool is_child =
-        model.modules[parent] == parent_ && model.tree.nodes[node].name == place_.name;
-    if (is_child && model.is_never_called(node)) {
-      return "its parent uses its weights and never calls it. Swap its tensors instead.";
-    }
-    is_inside[node] = is_child || is_inside[parent];
-    if (!is_inside[node] && model.modules[node].get() == &anchor) {
-      return absl::StrCat("the module is shared with '", model.tree.path(node),
-                          "', and would be replaced there too. Give each parent its own module.");
+  if (is_never_called(*parent_, place_.name))
+    return "its parent uses its weights and never calls it. Swap its tensors instead.";
+  if (!is_surely_unshared(root, *parent_, place_.name, anchor)) {
+    const Snapshot model(root);
+    std::vector<bool> is_inside(model.modules.size());  // The child that is replaced, and below it.
+    for (size_t node = 1; node < model.modules.size(); ++node) {
+      const size_t parent = model.tree.nodes[node].parent;
+      is_inside[node] = is_inside[parent] || (model.modules[parent] == parent_ &&
+                                              model.tree.nodes[node].name == place_.name);
+      if (!is_inside[node] && model.modules[node].get() == &anchor) {
+        return absl::StrCat("the module is shared with '", model.tree.path(node),
+                            "', and would be replaced there too. Give each parent its own module.");
+      }
     }
   }
   return signature_obstacle(anchor, true);
@@ -217,7 +260,7 @@ void SubmoduleSwap::exchange() {
   } else {
     old.slot_ = *slot;
     *slot = held_.slot_;
-    relink_sequential(*parent_);
+    relink_sequential(*parent_, index_of(children_of(*parent_), *child));
   }
   *child = held_.ptr();
   held_ = std::move(old);

@@ -7,6 +7,8 @@
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "torchtap/base/libtorch/reliance.h"
+
 namespace torchtap::internal {
 namespace {
 
@@ -75,6 +77,7 @@ Observers& on_accumulation(const at::Tensor& leaf) {
 }  // namespace
 
 std::shared_ptr<void> observe_leaf(const at::Tensor& leaf, LeafEvent event, LeafObserver observer) {
+  require(Reliance::kLeafHooks);
   auto shared = std::make_shared<LeafObserver>(std::move(observer));
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);

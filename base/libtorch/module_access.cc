@@ -1,5 +1,9 @@
 #include "torchtap/base/libtorch/module_access.h"
 
+#include <malloc.h>
+
+#include <cstring>
+#include <string_view>
 #include <vector>
 
 #include <torch/nn/module.h>
@@ -28,6 +32,55 @@ const void* mark(Module& module) {
   auto& text = const_cast<std::string&>(children_of(module).key_description());
   text.reserve(sizeof(std::string));
   return text.data();
+}
+
+Whereabouts::Whereabouts(Module& module)
+    : owner_(owner_of(module)),
+      owned_(!owner_.expired()),
+      text_(&children_of(module).key_description()),
+      mark_(internal::mark(module)) {}
+
+// The death of a module that no shared_ptr owns cannot be seen, so this may read a stale word of
+// the stack. It follows no pointer from there.
+[[gnu::no_sanitize("address")]] bool Whereabouts::is_still_there() const {
+  if (owned_ && owner_.expired()) return false;
+  const auto* words = reinterpret_cast<const void* const volatile*>(text_);
+  for (size_t i = 0; i < sizeof(std::string) / sizeof(void*); ++i) {
+    if (words[i] == mark_) return true;
+  }
+  return false;
+}
+
+// The description only words the dictionary's errors.
+constexpr std::string_view kNotedParameter = "Parameter (of a normalized module)";
+
+void set_parameter_note(Module& module, bool noted) {
+  const_cast<std::string&>(parameters_of(module).key_description()) =
+      noted ? kNotedParameter : "Key";
+}
+
+bool has_parameter_note(const Module& module) {
+  return parameters_of(module).key_description() == kNotedParameter;
+}
+
+// std::make_shared puts the object into its control block, whose size the allocator knows.
+absl::Span<std::byte> bytes_of(Module& module) {
+  struct Polymorphic {
+    virtual ~Polymorphic() = default;
+  };
+  const std::weak_ptr<Module> owner = owner_of(module);
+  Polymorphic* block = nullptr;
+  std::memcpy(static_cast<void*>(&block),
+              reinterpret_cast<const std::byte*>(&owner) + sizeof(void*), sizeof(void*));
+  if (block == nullptr) return {};
+  const std::string_view kind = typeid(*block).name();
+  if (!kind.starts_with("St23_Sp_counted_ptr_inplace") ||
+      kind.find("SaIvE") == std::string_view::npos)
+    return {};
+  auto* first = reinterpret_cast<std::byte*>(block);
+  auto* start = static_cast<std::byte*>(dynamic_cast<void*>(&module));
+  std::byte* end = first + malloc_usable_size(block);
+  return start > first && start < end ? absl::MakeSpan(start, end) : absl::Span<std::byte>();
 }
 
 const void* mark_of(const Module& module) { return children_of(module).key_description().data(); }

@@ -4,6 +4,7 @@
 #ifndef TORCHTAP_BASE_LIBTORCH_MODULE_ACCESS_H_
 #define TORCHTAP_BASE_LIBTORCH_MODULE_ACCESS_H_
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <typeinfo>
@@ -12,6 +13,7 @@
 #include <torch/ordered_dict.h>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "torchtap/base/class_name.h"
 
 namespace torch::nn {
@@ -29,6 +31,13 @@ TensorDict& parameters_of(const Module& module);
 TensorDict& buffers_of(const Module& module);
 ChildDict& children_of(const Module& module);
 
+// The position of the item that `value` lies in, without a search. See Reliance::kDictionaryLayout.
+template <typename Value>
+size_t index_of(const torch::OrderedDict<std::string, Value>& dict, const Value& value) {
+  const auto* first = reinterpret_cast<const char*>(&dict.items()[0].value());
+  return (reinterpret_cast<const char*>(&value) - first) / sizeof(dict.items()[0]);
+}
+
 // Empty for a module that no shared_ptr owns, such as one on the stack.
 std::weak_ptr<Module> owner_of(const Module& module);
 
@@ -42,6 +51,28 @@ bool is_training(const Module& module);
 // constructor. Marking twice changes nothing.
 const void* mark(Module& module);
 const void* mark_of(const Module& module);
+
+// Tells whether a module is still where it was marked, also if it has since been moved from or
+// died.
+class Whereabouts {
+ public:
+  explicit Whereabouts(Module& module);
+  bool is_still_there() const;
+  const void* mark() const { return mark_; }
+
+ private:
+  std::weak_ptr<Module> owner_;
+  bool owned_;
+  const std::string* text_;
+  const void* mark_;
+};
+
+// A note on the module's parameters, which a copy of the module carries too.
+void set_parameter_note(Module& module, bool noted);
+bool has_parameter_note(const Module& module);
+
+// The bytes of the whole object, if std::make_shared made it, and otherwise none.
+absl::Span<std::byte> bytes_of(Module& module);
 
 // Visits each module once, parents first, without the cost of naming them.
 void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit);

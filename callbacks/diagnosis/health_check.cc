@@ -2,12 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "absl/strings/str_format.h"
 #include "torchtap/callbacks/recorders/parameters.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
+namespace {
+
+// Undefined if the tensor has no such form, or if that could be far larger.
+at::Tensor dense_values(const at::Tensor& tensor) {
+  if (tensor.is_quantized()) return tensor.dequantize();
+  if (tensor.is_mkldnn()) return tensor.detach().to_dense();
+  const bool is_plain = tensor.layout() == at::kStrided && !tensor.is_nested() &&
+                        !tensor.is_meta() && !tensor.is_complex();
+  return is_plain ? tensor.detach() : at::Tensor();
+}
+
+}  // namespace
 
 HealthCheck::HealthCheck(RecorderOptions options, const HealthLimits& limits)
     : Recorder(std::move(options.validation(false).histograms(false))), limits_(limits) {
@@ -15,19 +28,35 @@ HealthCheck::HealthCheck(RecorderOptions options, const HealthLimits& limits)
               "A health check needs a window of at least 1, and a gradient_ratio above 1.");
 }
 
-void HealthCheck::note_alive(size_t node, const at::Tensor& output,
-                             bool sequences_are_channels_first) {
-  if (output.dim() < 2 || output.numel() == 0) return;
-  const int64_t dim =
-      limits_.channel_dim().value_or(output.dim() == 3 && !sequences_are_channels_first ? 2 : 1);
-  const at::Tensor positive = output.detach().transpose(0, dim).flatten(1).amax(1).gt(0);
-  const std::scoped_lock lock(mutex_);
-  at::Tensor& alive = alive_[{node, positive.numel()}];
-  alive = alive.defined() ? alive.logical_or(positive) : positive;
-}
+// For each ReLU and number of channels: those that have been positive in this window. Thread-safe.
+class HealthCheck::Channels {
+ public:
+  using Alive = std::map<std::pair<size_t, int64_t>, at::Tensor>;
+
+  void note(size_t node, const at::Tensor& output, int64_t dim) {
+    const at::Tensor positive = output.transpose(0, dim).flatten(1).amax(1).gt(0);
+    const std::scoped_lock lock(mutex_);
+    at::Tensor& alive = alive_[{node, positive.numel()}];
+    alive = alive.defined() ? alive.logical_or(positive) : positive;
+  }
+
+  Alive alive() {
+    const std::scoped_lock lock(mutex_);
+    return alive_;
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    alive_.clear();
+  }
+
+ private:
+  std::mutex mutex_;
+  Alive alive_;
+};
 
 HookHandle HealthCheck::attach(const Selection& chosen) {
-  alive_.clear();
+  channels_ = std::make_shared<Channels>();
   reported_.clear();
   window_ = {};
   judged_ = false;
@@ -37,21 +66,30 @@ HookHandle HealthCheck::attach(const Selection& chosen) {
   for (const auto& parameter : internal::parameters_in(chosen)) layers.insert(parameter.node);
 
   return on_each(chosen, register_forward_hook, [&](size_t node) {
-    return [=, this, type = nodes[node].type, is_layer = layers.contains(node)](Call& call) {
-      const auto into = collector();
+    return [=, probe = probe(), channels = channels_, channel_dim = limits_.channel_dim(),
+            type = nodes[node].type, is_layer = layers.contains(node)](Call& call) {
+      const auto into = probe.sample();
       if (!into || call.num_outputs() == 0) return;
+      const CallNumber number = into->number(node, call);
+      const auto index = static_cast<int32_t>(number.index);
       if (is_layer) {
         call.observe_grad_output(0, [=](const at::Tensor& gradient) {
-          into->add_summary({node, Direction::kBackward}, gradient);
+          into->add_summary({node, Direction::kBackward, 0, index}, gradient);
         });
       }
+      const bool is_relu = type == "ReLU" || type == "ReLU6";
+      if (number.is_repeat || !(is_relu || type == "Sigmoid" || type == "Tanh")) return;
       const Sample::Timing timing(*into);
-      if (type == "ReLU" || type == "ReLU6") note_alive(node, call.output(0), has_conv1d);
-      if (type == "Sigmoid" || type == "Tanh") {
-        const at::Tensor y = call.output(0).detach();
+      const at::Tensor y = dense_values(call.output(0));
+      if (!y.defined()) {
+        into->skip(
+            node, "its output is sparse, nested, complex or meta, which has no channels to judge.");
+      } else if (!is_relu) {
         const at::Tensor centred = type == "Tanh" ? y : y.mul(2).sub(1);
-        into->add_scalar({.node = node, .name = "saturated"},
+        into->add_scalar({.node = node, .call = index, .name = "saturated"},
                          centred.abs().gt(0.99).mean(at::kFloat));
+      } else if (y.dim() >= 2 && y.numel() > 0) {
+        channels->note(node, y, channel_dim.value_or(y.dim() == 3 && !has_conv1d ? 2 : 1));
       }
     };
   });
@@ -60,8 +98,7 @@ HookHandle HealthCheck::attach(const Selection& chosen) {
 void HealthCheck::end_sample() {
   const auto into = collector();
   if (!into) return;
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [key, alive] : alive_) {
+  for (const auto& [key, alive] : channels_->alive()) {
     into->add_scalar({.node = key.first,
                       .call = into->next_call(key.first, Direction::kForward),
                       .name = "dead"},
@@ -133,8 +170,7 @@ std::vector<Finding> HealthCheck::judge() {
   judge_gradients(findings);
   window_ = {};
   judged_ = true;
-  const std::scoped_lock lock(mutex_);
-  alive_.clear();
+  channels_->clear();
   return findings;
 }
 

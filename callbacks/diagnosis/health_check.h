@@ -12,7 +12,7 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -43,6 +43,7 @@ class HealthCheck : public Recorder {
   explicit HealthCheck(RecorderOptions options = {}, const HealthLimits& limits = {});
 
  private:
+  class Channels;
   struct Mean {
     void add(double value) {
       sum += value;
@@ -63,16 +64,13 @@ class HealthCheck : public Recorder {
   void end_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
   std::vector<Finding> detach(Context& context) override;
-  void note_alive(size_t node, const at::Tensor& output, bool sequences_are_channels_first);
   std::vector<Finding> judge();
   void judge_gradients(std::vector<Finding>& findings);
   void report(std::vector<Finding>& findings, const std::string& kind, size_t node,
               Direction direction, const std::string& problem);
 
   HealthLimits limits_;
-  std::mutex mutex_;
-  // For each ReLU and number of channels: those that have been positive in this window.
-  std::map<std::pair<size_t, int64_t>, at::Tensor> alive_;
+  std::shared_ptr<Channels> channels_;  // The hooks share it.
   Window window_;
   bool judged_ = false;
   std::set<std::pair<std::string, size_t>> reported_;

@@ -28,35 +28,37 @@ NanTracer::NanTracer(OnNonFinite action, RecorderOptions options)
       action_(action) {}
 
 HookHandle NanTracer::attach(const Selection& chosen) {
-  return on_each(chosen, register_forward_hook,
-                 [this](size_t node) {
-                   return [this, node](Call& call) {
-                     const auto into = collector();
-                     if (!into) return;
-                     const int32_t index = into->next_call(node, Direction::kForward);
-                     for (int32_t i = 0; std::cmp_less(i, call.num_outputs()); ++i) {
-                       into->add_summary({node, Direction::kForward, i, index}, call.output(i));
-                     }
-                   };
-                 }) +
-         on_each(chosen, register_backward_pre_hook,
-                 [this](size_t node) {
-                   return [this, node](BackwardCall& call) {
-                     const auto into = collector();
-                     for (int32_t i = 0; into && std::cmp_less(i, call.num_grad_outputs()); ++i) {
-                       into->add_summary({node, Direction::kBackward, i}, call.grad_output(i));
-                     }
-                   };
-                 }) +
-         on_each(chosen, register_backward_hook, [this](size_t node) {
-           return [this, node](BackwardCall& call) {
-             const auto into = collector();
-             for (int32_t i = 0; into && std::cmp_less(i, call.num_grad_inputs()); ++i) {
-               into->add_summary({node, Direction::kBackward, i, 0, kGradInput},
-                                 call.grad_input(i));
-             }
-           };
-         });
+  HookHandle hooks = on_each(chosen, register_forward_hook, [this](size_t node) {
+    return [node, probe = probe()](Call& call) {
+      const auto into = probe.sample();
+      if (!into) return;
+      const auto [index, is_repeat] = into->number(node, call);
+      if (call.num_outputs() == 0) into->skip(node, kNoTensors);
+      for (int32_t i = 0; !is_repeat && std::cmp_less(i, call.num_outputs()); ++i) {
+        into->add_summary({node, Direction::kForward, i, static_cast<int32_t>(index)},
+                          call.output(i));
+      }
+    };
+  });
+  hooks += on_each(chosen, register_backward_pre_hook, [this](size_t node) {
+    return [node, probe = probe()](BackwardCall& call) {
+      const auto into = probe.sample();
+      for (int32_t i = 0; into && std::cmp_less(i, call.num_grad_outputs()); ++i) {
+        into->add_summary({node, Direction::kBackward, i, into->number(node, call)},
+                          call.grad_output(i));
+      }
+    };
+  });
+  hooks += on_each(chosen, register_backward_hook, [this](size_t node) {
+    return [node, probe = probe()](BackwardCall& call) {
+      const auto into = probe.sample();
+      for (int32_t i = 0; into && std::cmp_less(i, call.num_grad_inputs()); ++i) {
+        into->add_summary({node, Direction::kBackward, i, into->number(node, call), kGradInput},
+                          call.grad_input(i));
+      }
+    };
+  });
+  return hooks;
 }
 
 void NanTracer::end_sample() {

@@ -22,6 +22,7 @@ torchtap_library(
     hdrs = ["parameter_recorder.h"],
     deps = [
         ":recorder",
+        "//base/libtorch:backward_pass",
         "//base/libtorch:leaf_observers",
     ],
 )
@@ -32,8 +33,9 @@ torchtap_library(
     hdrs = ["layer_timer.h"],
     deps = [
         ":recorder",
-        "//callbacks:torch_calls",
+        "//base/libtorch:backward_pass",
         "//hooks:register",
+        "//hooks/intercept:call_state",
     ],
 )
 
@@ -72,8 +74,8 @@ torchtap_library(
     srcs = ["probe.cc"],
     hdrs = ["probe.h"],
     deps = [
+        "//base/libtorch:backward_pass",
         "//callbacks/run_record:sample",
-        "//hooks/gradients:gradient_tap",
         "//third_party:c10",
     ],
 )

@@ -120,16 +120,19 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
     return [=, probe = probe()](Call& call) {
       const std::shared_ptr<Sample> into = probe.sample();
       if (!into) return;
-      const int32_t index = into->next_call(node, Direction::kForward);
+      const CallNumber number = into->number(node, call);
+      const auto index = static_cast<int32_t>(number.index);
       const auto count = static_cast<int32_t>(call.num_outputs());
+      if (count == 0 && (outputs || gradients)) into->skip(node, kNoTensors);
       for (int32_t i = 0; i < count; ++i) {
-        if (outputs) into->add_summary({node, Direction::kForward, i, index}, call.output(i));
+        if (outputs && !number.is_repeat)
+          into->add_summary({node, Direction::kForward, i, index}, call.output(i));
         if (!gradients) continue;
         call.observe_grad_output(i, [=](const at::Tensor& gradient) {
           into->add_summary({node, Direction::kBackward, i, index}, gradient);
         });
       }
-      if (own->empty()) return;
+      if (own->empty() || number.is_repeat) return;
       Observation seen;
       seen.sample_ = into.get();
       seen.module_ = &call.module();
@@ -154,7 +157,7 @@ HookHandle HookModule::attach_backward(const Selection& chosen) {
       seen.sample_ = into.get();
       seen.module_ = &call.module();
       seen.path_ = &call.path();
-      seen.source_ = {node, Direction::kBackward, 0, into->next_call(node, Direction::kBackward)};
+      seen.source_ = {node, Direction::kBackward, 0, into->number(node, call)};
       seen.inputs_ =
           detached(call.num_grad_inputs(), [&](size_t i) { return call.grad_input(i); }, scale);
       seen.outputs_ =

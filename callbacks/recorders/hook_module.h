@@ -32,7 +32,7 @@ class Observation {
   Direction direction() const { return source_.direction; }
   int64_t step() const;
   Phase phase() const;
-  // Counts this module's calls in the batch. Going backward, in the order that they arrive.
+  // Counts this module's calls in the batch. A gradient has the number of its forward call.
   int32_t call() const { return source_.call; }
   const std::vector<at::Tensor>& inputs() const { return inputs_; }
   const std::vector<at::Tensor>& outputs() const { return outputs_; }

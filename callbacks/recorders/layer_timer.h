@@ -10,13 +10,7 @@
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_LAYER_TIMER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_LAYER_TIMER_H_
 
-#include <chrono>
-#include <map>
-#include <mutex>
-#include <thread>
-#include <tuple>
 #include <utility>
-#include <vector>
 
 #include "torchtap/callbacks/recorders/recorder.h"
 
@@ -27,16 +21,7 @@ class LayerTimer : public Recorder {
   explicit LayerTimer(RecorderOptions options = {}) : Recorder(std::move(options)) {}
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   HookHandle attach(const Selection& chosen) override;
-  void begin_sample() override { started_.clear(); }
-  void start(size_t node, Direction direction);
-  void stop(size_t node, Direction direction, bool at_end_of_backward);
-
-  std::mutex mutex_;
-  // A stack, since a module may call itself.
-  std::map<std::tuple<size_t, Direction, std::thread::id>, std::vector<Clock::time_point>> started_;
 };
 
 }  // namespace torchtap

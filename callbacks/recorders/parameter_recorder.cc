@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
+#include <ranges>
 
+#include "torchtap/base/libtorch/backward_pass.h"
 #include "torchtap/base/libtorch/leaf_observers.h"
 #include "torchtap/callbacks/recorders/parameters.h"
 
@@ -41,36 +44,75 @@ Selection ParameterRecorder::choose(const Selection& selected) {
   return holders;
 }
 
+// The loop may clear `grad()` before the batch ends, so gradients are added up as they arrive. See
+// Note [Which gradients count].
+class ParameterRecorder::Gradient {
+ public:
+  void add(const at::Tensor& arrived) {
+    // A copy, since autograd may make the tensor itself `grad()`.
+    const std::scoped_lock lock(mutex_);
+    if (internal::pass_returns_gradients()) {
+      returned_ = arrived.detach().clone();
+    } else if (!sum_.defined()) {
+      sum_ = arrived.detach().clone();
+    } else {
+      sum_ =
+          sum_.layout() == at::kStrided ? sum_.add(arrived.detach()) : arrived.detach().add(sum_);
+    }
+  }
+
+  at::Tensor get(bool from_backward) {
+    const std::scoped_lock lock(mutex_);
+    return from_backward ? sum_ : returned_;
+  }
+
+ private:
+  std::mutex mutex_;
+  at::Tensor sum_, returned_;
+};
+
 void ParameterRecorder::begin_sample() {
   const std::shared_ptr<Sample> into = collector();
+  watched_.clear();
   for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
     Watched& watched = watched_.emplace_back(Source{.node = node, .name = name}, parameter);
     if (has_ranks()) sizes_[{node, name}] = parameter.numel();
     if (options().forward()) {
       into->add_summary(watched.source, parameter);
       const Sample::Timing timing(*into);
-      watched.before = parameter.detach().clone();
+      if (!parameter.is_quantized()) watched.before = parameter.detach().clone();
     }
-    // The loop may clear `grad()` before the batch ends, so the gradient is taken as it arrives.
-    if (options().backward() && parameter.requires_grad()) {
-      watched.gradient_hook =
-          internal::observe_leaf(parameter, internal::LeafEvent::kArrived,
-                                 [into, source = Source{node, Direction::kBackward, 0, 0, name}](
-                                     const at::Tensor& grad) { into->add_summary(source, grad); });
-    }
+    if (!options().backward() || !parameter.requires_grad()) continue;
+    watched.gradient = std::make_shared<Gradient>();
+    watched.observer =
+        internal::observe_leaf(parameter, internal::LeafEvent::kArrived,
+                               [into, gradient = watched.gradient](const at::Tensor& arrived) {
+                                 const Sample::Timing timing(*into);
+                                 gradient->add(arrived);
+                               });
   }
 }
 
 void ParameterRecorder::end_sample() {
   const std::shared_ptr<Sample> into = collector();
-  for (auto& [source, parameter, before, gradient_hook] : std::exchange(watched_, {})) {
-    if (!into || !before.defined()) continue;
+  const std::vector<Watched> all = std::exchange(watched_, {});
+  if (!into) return;
+  const bool saw_backward = std::ranges::any_of(
+      all, [](const Watched& each) { return each.gradient && each.gradient->get(true).defined(); });
+  // From the last layer to the first, as backward goes.
+  for (const Watched& each : all | std::views::reverse) {
+    if (each.gradient)
+      into->add_summary({each.source.node, Direction::kBackward, 0, 0, each.source.name},
+                        each.gradient->get(saw_backward));
+  }
+  for (const auto& [source, parameter, before, gradient, observer] : all) {
+    if (!before.defined()) continue;
     const Sample::Timing timing(*into);
     const at::Tensor old = before.to(c10::promoteTypes(before.scalar_type(), at::kFloat));
-    source.name += "/update_ratio";
     const at::Tensor change = parameter.detach().sub(old).norm();
     const at::Tensor size = old.norm();
-    into->add_scalar(source, change.div(size).masked_fill(size.eq(0), 0));
+    into->add_scalar({.node = source.node, .name = source.name + "/update_ratio"},
+                     change.div(size).masked_fill(size.eq(0), 0));
   }
 }
 

@@ -5,9 +5,10 @@
 //   weights.series("fc", tt::Direction::kBackward, "weight/l2");           // Its gradient.
 //   weights.series("fc", tt::Direction::kForward, "weight/update_ratio");  // |change| / |weight|.
 //
-// The ratio has a point for each sampled batch that changed the parameter, unless that was all
-// zeros. It takes a copy of the parameters for the length of a sampled batch. Validation is not
-// recorded. Across ranks, counts and norms stay those of one replica.
+// The gradient is the sum of the batch's backward passes. The ratio has a point for each sampled
+// batch that changed the parameter, unless that was all zeros. It takes a copy of the parameters
+// and their gradients for the length of a sampled batch. Validation is not recorded. Across ranks,
+// counts and norms stay those of one replica.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
@@ -28,10 +29,12 @@ class ParameterRecorder : public Recorder {
       : Recorder(std::move(options.validation(false))) {}
 
  private:
+  class Gradient;
   struct Watched {
     Source source;
     at::Tensor parameter, before;
-    std::shared_ptr<void> gradient_hook = nullptr;
+    std::shared_ptr<Gradient> gradient = nullptr;
+    std::shared_ptr<void> observer = nullptr;
   };
 
   Selection choose(const Selection& selected) override;

@@ -6,7 +6,7 @@
 
 #include <c10/core/GradMode.h>
 
-#include "torchtap/hooks/gradients/gradient_tap.h"
+#include "torchtap/base/libtorch/backward_pass.h"
 
 namespace torchtap::internal {
 

@@ -1,6 +1,7 @@
 #include "torchtap/callbacks/recorders/recorder.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -56,6 +57,13 @@ std::string setup_text(const Selection& chosen, const RecorderOptions& options) 
   return text;
 }
 
+// One batch may take about half of the memory limit.
+int32_t last_call_kept_apart(const RecorderOptions& options, size_t modules) {
+  const size_t bytes_for_a_call = options.histograms() ? 12000 : 1200;  // Forward and backward.
+  const size_t calls = options.memory_limit() / 2 / std::max<size_t>(modules, 1) / bytes_for_a_call;
+  return static_cast<int32_t>(std::clamp<size_t>(calls, 8, size_t{1} << 30));
+}
+
 }  // namespace
 
 // The recorder's state for the length of one run.
@@ -71,6 +79,11 @@ class Recorder::Run final : public internal::Contributor {
     hooks.pause();
     const absl::Cleanup done = [this] { recorder_.probe_.set(nullptr); };
     recorder_.end_sample();
+    for (const auto& [node, reason] : std::exchange(sample, nullptr)->skipped()) {
+      if (skipped.insert(node).second)
+        recorder_.skipped_.push_back(
+            {chosen.tree().path(node), chosen.tree().nodes[node].type, reason});
+    }
   }
 
   int64_t affordable_interval(double cost, double total) override {
@@ -89,6 +102,8 @@ class Recorder::Run final : public internal::Contributor {
   internal::Sampler sampler;
   HookHandle hooks;
   bool hooks_stale = false;
+  std::shared_ptr<Sample> sample;
+  std::set<size_t> skipped;
 
  private:
   Recorder& recorder_;
@@ -176,8 +191,11 @@ void Recorder::start_batch(Context& context) {
   } else {
     run_->hooks.resume();
   }
-  probe_.set(context.record_->begin_sample(*run_, options_.histograms(),
-                                           options_.overhead_budget().has_value()));
+  run_->sample = context.record_->begin_sample(
+      *run_, {.histograms = options_.histograms(),
+              .timed = options_.overhead_budget().has_value(),
+              .last_call = last_call_kept_apart(options_, run_->chosen.size())});
+  probe_.set(run_->sample);
   try {
     begin_sample();
   } catch (...) {

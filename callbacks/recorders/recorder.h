@@ -36,7 +36,8 @@ class Recorder : public Callback, public Records {
   // Drops what has been recorded.
   void reset();
 
-  // The modules that the latest run's selection swept up, but that cannot be hooked.
+  // The modules that the latest run's selection swept up, but that cannot be hooked, or whose
+  // results held nothing to measure.
   const std::vector<SkippedModule>& skipped() const { return skipped_; }
 
   void start_run(Context& context) final;
@@ -47,6 +48,10 @@ class Recorder : public Callback, public Records {
  protected:
   using Sample = internal::Sample;
   using Probe = internal::Probe;
+  // A reason for `Sample::skip`.
+  static constexpr const char* kNoTensors =
+      "its result holds no tensor that hooks can find. Return a plain aggregate, or give its class "
+      "a tt::TensorFields trait.";
 
   // Throws if an option is out of range.
   explicit Recorder(RecorderOptions options);

@@ -61,7 +61,8 @@ struct RecorderOptions {
   // Keep the data from run to run, with steps that go on counting.
   TORCH_ARG(bool, persistent) = false;
   // Bytes for points and histograms. At the limit, series are thinned evenly over the run, keeping
-  // extremes and non-finite events. Each series may keep 16 points, whatever the limit.
+  // extremes and non-finite events. Each series may keep 16 points, whatever the limit. Where the
+  // calls of one batch would not fit, a module's later calls are merged into one.
   TORCH_ARG(size_t, memory_limit) = size_t{64} << 20;
 
  public:

@@ -75,6 +75,7 @@ torchtap_library(
     hdrs = ["outlets.h"],
     deps = [
         "//base:first_error",
+        "//base:forks",
         "//records:step_record",
         "//third_party:abseil",
     ],
@@ -121,7 +122,11 @@ torchtap_library(
     hdrs = ["sample.h"],
     deps = [
         ":collector",
+        ":kept_values",
         ":measurements",
+        "//hooks:call",
+        "//hooks:call_numbers",
+        "//hooks/intercept:call_state",
         "//records:step_record",
         "//records/stats",
         "//third_party:abseil",
@@ -133,4 +138,13 @@ torchtap_library(
     name = "setup",
     hdrs = ["setup.h"],
     deps = ["//records:step_record"],
+)
+
+torchtap_library(
+    name = "kept_values",
+    hdrs = ["kept_values.h"],
+    deps = [
+        "//records:step_record",
+        "//third_party:abseil",
+    ],
 )

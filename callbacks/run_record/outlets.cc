@@ -18,6 +18,7 @@ int64_t Outlets::start(const void* owner, const Sinks& sinks, const ModuleTree& 
 }
 
 void Outlets::finish(const void* owner, int64_t next_step) {
+  if (empty()) return;
   FirstError error;
   for (Outlet& outlet : outlets_) {
     for (size_t owed = std::erase(outlet.owners, owner); owed > 0; --owed) {
@@ -44,6 +45,7 @@ void Outlets::write(const void* owner, StepRecord record) {
 }
 
 void Outlets::write(const std::shared_ptr<const MetricRecord>& record) {
+  if (empty()) return;
   for (const Outlet& outlet : outlets_) outlet.sink->write_metrics(record);
 }
 

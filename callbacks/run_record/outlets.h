@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "torchtap/base/forks.h"
 #include "torchtap/records/sink.h"
 
 namespace torchtap::internal {
@@ -25,7 +26,8 @@ class Outlets {
   // Finishes every sink of the owner, and then throws the first error.
   void finish(const void* owner, int64_t next_step);
 
-  bool empty() const { return outlets_.empty(); }
+  // A forked child has none: they are its parent's.
+  bool empty() const { return outlets_.empty() || !process_.is_this_one(); }
   // Visits each sink that has not been visited in this way before.
   void for_each_new(absl::FunctionRef<void(Sink&)> visit);
   void write(const void* owner, StepRecord record);
@@ -37,6 +39,7 @@ class Outlets {
     std::vector<const void*> owners = {};
     bool is_new = true;
   };
+  Process process_;
   std::vector<Outlet> outlets_;
 };
 

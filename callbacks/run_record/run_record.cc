@@ -114,21 +114,21 @@ void RunRecord::leave(Contributor& who, std::vector<Finding> findings) {
   error.attempt([&] {
     if (!context_.in_pass()) close_loose_metrics();
     // A recorder that is not merged may be on this rank alone.
-    if (metric_ranks() == nullptr || leaving.ranks) release_metrics(!context_.failed());
+    if (metric_ranks() == nullptr || leaving.ranks) release_metrics(may_use_ranks());
   });
   error.attempt([&] {
     keep(leaving,
          {.step = std::max<int64_t>(context_.step() - 1, 0), .findings = std::move(findings)});
   });
   error.attempt([&] { outlets_.finish(&who, state_ == State::kOpen ? context_.step() : 0); });
-  if (leaving.ranks && !context_.failed()) error.attempt([&] { leaving.ranks->finish(); });
+  if (leaving.ranks && may_use_ranks()) error.attempt([&] { leaving.ranks->finish(); });
   std::erase_if(members_, [&](const auto& each) { return each->who == &who; });
   error.rethrow();
 }
 
 void RunRecord::end_run() {
   FirstError error;
-  const bool merges = setup_.ranks && state_ != State::kNew && !context_.failed();
+  const bool merges = setup_.ranks && state_ != State::kNew && may_use_ranks();
   error.attempt([&] {
     close_loose_metrics();
     release_metrics(merges);
@@ -144,14 +144,14 @@ void RunRecord::end_run() {
 
 // Samples
 
-std::shared_ptr<Sample> RunRecord::begin_sample(Contributor& who, bool histograms, bool timed) {
+std::shared_ptr<Sample> RunRecord::begin_sample(Contributor& who, Sample::Settings settings) {
   if (!measurements_ && members_.size() > 1) measurements_ = std::make_shared<SharedMeasurements>();
+  settings.step = context_.step();
+  settings.phase = context_.phase();
+  settings.loss_scale = context_.loss_scale();
   Member& taker = member(who);
   taker.is_taking = true;
-  return taker.sample =
-             std::make_shared<Sample>(Sample::Settings{context_.step(), context_.phase(),
-                                                       context_.loss_scale(), histograms, timed},
-                                      measurements_);
+  return taker.sample = std::make_shared<Sample>(settings, measurements_);
 }
 
 void RunRecord::stop_taking(Member& member) {
@@ -196,8 +196,7 @@ void RunRecord::commit(std::vector<Member*> members) {
     members[i]->share = {samples[i]->take(),
                          has_budget ? members[i]->who->affordable_interval(cost, total) : 1};
   }
-  // A rank that is failing cannot count on the others to reach this step.
-  if (context_.failed())
+  if (!may_use_ranks())
     std::erase_if(members, [](const Member* each) { return each->ranks != nullptr; });
   reduce(members);
   if (metric_ranks() == nullptr && log_.num_on_device() == 0)
@@ -239,6 +238,11 @@ void RunRecord::keep(const Member& member, StepRecord record) {
 // Metrics. See Note [Late metrics].
 
 void RunRecord::begin_batch() {
+  if (!process_.is_this_one()) {
+    TORCH_WARN_ONCE(
+        "A forked process goes on with its parent's run, but nothing that it records is written. "
+        "Start a run of its own.");
+  }
   if (context_.phase() == Phase::kTrain) close_loose_metrics();
   log_.next_batch();
   loop_metrics_.begin_batch(setup_.gradient_norm_every.value_or(has_sinks_ ? 1 : 0));
@@ -283,7 +287,7 @@ void RunRecord::release_metrics_if_due() {
   const size_t on_device = log_.num_on_device();
   const bool is_old = context_.step() - released_at_step_ >= kMaxHeldSteps;
   if (metric_ranks() != nullptr) {
-    if (is_old && context_.phase() == Phase::kTrain && !context_.failed()) release_metrics(true);
+    if (is_old && context_.phase() == Phase::kTrain && may_use_ranks()) release_metrics(true);
   } else if (on_device == 0 || is_old || on_device >= kMaxValuesOnDevice ||
              loop_metrics_.batch_start() - released_at_ >= kMaxHeldTime) {
     release_metrics(false);
@@ -305,8 +309,8 @@ std::vector<MetricRecord> RunRecord::take_metrics() {
   return records;
 }
 
-void RunRecord::release_metrics(bool may_use_ranks) {
-  if (Reducer* ranks = may_use_ranks ? metric_ranks() : nullptr) {
+void RunRecord::release_metrics(bool merge) {
+  if (Reducer* ranks = merge ? metric_ranks() : nullptr) {
     for (MetricRecord& record : ranks->reduce_metrics(take_metrics()))
       keep(std::make_shared<MetricRecord>(std::move(record)));
     return;

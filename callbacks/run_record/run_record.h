@@ -81,7 +81,8 @@ class RunRecord {
   void fail_to_join(const std::shared_ptr<Reducer>& ranks);
   void leave(Contributor& who, std::vector<Finding> findings);
   bool is_merged() const { return setup_.ranks != nullptr; }
-  std::shared_ptr<Sample> begin_sample(Contributor& who, bool histograms, bool timed);
+  // Fills in the settings that the loop knows.
+  std::shared_ptr<Sample> begin_sample(Contributor& who, Sample::Settings settings);
   void drop_sample(Contributor& who) { member(who).sample = nullptr; }
   // Ends the recorder's sample, if it has one, and keeps it. At the end of the batch, everyone's.
   void commit(Contributor& who);
@@ -102,6 +103,8 @@ class RunRecord {
     Reducer::Share share = {};
   };
 
+  // A rank that is failing cannot count on the others to follow, and a forked child is no rank.
+  bool may_use_ranks() const { return !context_.failed() && process_.is_this_one(); }
   Member& member(const Contributor& who);
   void start_outputs(const void* owner, const Joining& joining, Reducer* ranks);
   void stop_taking(Member& member);
@@ -111,7 +114,7 @@ class RunRecord {
 
   Reducer* metric_ranks() const;
   void close_loose_metrics();
-  void release_metrics(bool may_use_ranks);
+  void release_metrics(bool merge);
   void release_metrics_if_due();
   void fetch_metrics();
   std::vector<MetricRecord> take_metrics();
@@ -119,6 +122,7 @@ class RunRecord {
 
   Context& context_;
   RecordSetup setup_;
+  const Process process_;
   const bool first_step_is_stated_;
   enum class State : uint8_t { kNew, kStarted, kOpen, kEnded } state_ = State::kNew;
   std::optional<ModuleTree> tree_;

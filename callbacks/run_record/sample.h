@@ -6,6 +6,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <limits>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -14,7 +16,14 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/container/flat_hash_map.h"
+#include "torchtap/callbacks/run_record/kept_values.h"
+#include "torchtap/hooks/call_numbers.h"
 #include "torchtap/records/step_record.h"
+
+namespace torchtap {
+class BackwardCall;
+class Call;
+}  // namespace torchtap
 
 namespace torchtap::internal {
 
@@ -33,6 +42,7 @@ class Sample {
     double loss_scale = 1;
     bool histograms = false;
     bool timed = false;
+    int32_t last_call = std::numeric_limits<int32_t>::max();  // Later ones are merged into it.
     // Treat CPU tensors as an accelerator's, which is how that path is tested without one.
     bool always_on_device = false;
   };
@@ -56,14 +66,25 @@ class Sample {
   explicit Sample(const Settings& settings, std::shared_ptr<SharedMeasurements> shared = nullptr)
       : settings(settings), shared_(std::move(shared)) {}
 
-  // 0 for the module's first call in this direction, and so on.
+  // In a forward hook: numbers the module's call, from 0, and has the call remember that. A repeat
+  // has the number of its first run, and only its gradients are new.
+  CallNumber number(size_t node, Call& call);
+  // In a backward hook: the number of its forward call, or the next unused one if that was not in
+  // this sample.
+  int32_t number(size_t node, BackwardCall& call);
+  // A plain count for each module and direction, from 0.
   int32_t next_call(size_t node, Direction direction);
 
-  // Gradients are divided by the loss scale. An undefined tensor is left out.
+  // Gradients are divided by the loss scale. An undefined tensor is left out, and one without
+  // values is skipped.
   void add_summary(Source source, const at::Tensor& tensor);
   // The source's name is the field. A tensor has one element.
   void add_scalar(Source source, double value);
   void add_scalar(Source source, const at::Tensor& value);
+
+  // Lists the module among those that its recorder has skipped.
+  void skip(size_t node, const char* reason);
+  std::map<size_t, const char*> skipped();
 
   // For the run. `close` ends the sample, and `take` must follow the collector's fetch.
   bool is_on_device();
@@ -84,13 +105,18 @@ class Sample {
   bool on_device(const at::Tensor& tensor) const {
     return settings.always_on_device || !tensor.is_cpu();
   }
+  Origin origin_of(const Source& source);
 
   const std::shared_ptr<SharedMeasurements> shared_;
   std::mutex mutex_;
   std::atomic<bool> closed_ = false;
   std::atomic<Clock::rep> cost_ = 0;
   absl::flat_hash_map<std::pair<size_t, Direction>, int32_t> calls_;
-  StepRecord record_;
+  absl::flat_hash_map<size_t, CallNumbers> numbers_;
+  std::map<size_t, const char*> skipped_;
+  KeptValues<Summary> summaries_{settings.last_call};
+  KeptValues<Scalar> scalars_{settings.last_call};
+  bool saw_backward_ = false;
   std::vector<Pending> pending_;
 };
 

@@ -7,7 +7,7 @@ torchtap_library(
     srcs = ["backward.cc"],
     hdrs = ["backward.h"],
     deps = [
-        ":gradient_tap",
+        ":tap",
         "//hooks:call",
         "//hooks/intercept:frame",
         "//hooks/intercept:table",
@@ -16,10 +16,28 @@ torchtap_library(
 )
 
 torchtap_library(
-    name = "gradient_tap",
-    srcs = ["gradient_tap.cc"],
-    hdrs = ["gradient_tap.h"],
+    name = "tap",
+    srcs = [
+        "internal/notes.cc",
+        "internal/pass.cc",
+        "internal/plan.cc",
+        "internal/shares.cc",
+        "internal/views.cc",
+        "tap.cc",
+    ],
+    hdrs = [
+        "internal/notes.h",
+        "internal/pass.h",
+        "internal/plan.h",
+        "internal/shares.h",
+        "internal/views.h",
+        "tap.h",
+    ],
     deps = [
+        "//base/libtorch:autograd",
+        "//base/libtorch:dispatch_key",
+        "//base/libtorch:reliance",
+        "//base/libtorch:travelling",
         "//third_party:abseil",
         "//third_party:torch",
     ],

@@ -14,6 +14,8 @@ torchtap_library(
     deps = [
         ":dispatch",
         ":table",
+        "//base/libtorch:reliance",
+        "//base/libtorch:version_counter",
         "//hooks:hook_point",
         "//third_party:torch",
         "//tree:hookable",
@@ -32,7 +34,8 @@ torchtap_library(
         ":dispatch",
         ":table",
         "//base/libtorch:module_access",
-        "//base/libtorch:private_member",
+        "//base/libtorch:reliance",
+        "//base/libtorch:sequential_slots",
         "//hooks:tensor_fields",
         "//third_party:abseil",
         "//third_party:torch",
@@ -61,6 +64,7 @@ torchtap_library(
     srcs = ["frame.cc"],
     hdrs = ["frame.h"],
     deps = [
+        ":call_state",
         "//base/libtorch:module_access",
         "//hooks:tensor_fields",
         "//third_party:abseil",
@@ -77,6 +81,17 @@ torchtap_library(
     deps = [
         "//base:reclaim",
         "//base/libtorch:module_access",
+        "//base/libtorch:reliance",
         "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "call_state",
+    srcs = ["call_state.cc"],
+    hdrs = ["call_state.h"],
+    deps = [
+        "//base:messages",
+        "//third_party:torch",
     ],
 )

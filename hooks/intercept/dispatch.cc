@@ -13,6 +13,7 @@ namespace torchtap::internal {
 namespace {
 
 constinit thread_local const Module* reentering = nullptr;
+constinit thread_local uint64_t reentering_with = 0;
 
 // The hooks of one call, as they stood when it began.
 class Dispatcher {
@@ -26,8 +27,9 @@ class Dispatcher {
   void run() {
     if (kinds_ == 0) {
       frame_.invoke();
-    } else if (has(HookKind::kOutermost)) {
-      run_around(HookKind::kOutermost, 0, [this] { run_hooked(); });
+    } else if (has(HookKind::kPreparing) || has(HookKind::kOutermost)) {
+      run_around(HookKind::kPreparing, 0,
+                 [this] { run_around(HookKind::kOutermost, 0, [this] { run_hooked(); }); });
     } else {
       run_hooked();
     }
@@ -173,13 +175,23 @@ unsigned active_kinds(const Module* module, bool with_global) {
   return kinds;
 }
 
-Reentry::Reentry(const Module& module) { reentering = &module; }
+Reentry::Reentry(const Module& module, uint64_t arguments) {
+  reentering = &module;
+  reentering_with = arguments;
+}
+
 Reentry::~Reentry() { reentering = nullptr; }
 
 bool Reentry::claim(const Module& module) {
   if (reentering != &module) return false;
   reentering = nullptr;
   return true;
+}
+
+void Reentry::check_arguments(const Module& module, uint64_t arguments) {
+  TORCH_CHECK(arguments == reentering_with, "TORCHTAP_HOOK_POINT in ", class_name(type_of(module)),
+              " would call forward with other arguments than it was given. List every parameter of "
+              "forward, in order.");
 }
 
 }  // namespace torchtap::internal

@@ -3,6 +3,7 @@
 #ifndef TORCHTAP_HOOKS_INTERCEPT_DISPATCH_H_
 #define TORCHTAP_HOOKS_INTERCEPT_DISPATCH_H_
 
+#include <cstdint>
 #include <type_traits>
 
 #include "absl/functional/function_ref.h"
@@ -35,13 +36,15 @@ unsigned active_kinds(const Module* module, bool with_global);
 // While it lives, the next interception of `module` on this thread lets the call through.
 class Reentry {
  public:
-  explicit Reentry(const Module& module);
+  explicit Reentry(const Module& module, uint64_t arguments = 0);
   ~Reentry();
   Reentry(const Reentry&) = delete;
   Reentry& operator=(const Reentry&) = delete;
 
   // True once, for the call that a Reentry announced.
   static bool claim(const Module& module);
+  // After a claim: throws unless the hook point lists the arguments that the Reentry announced.
+  static void check_arguments(const Module& module, uint64_t arguments);
 };
 
 }  // namespace torchtap::internal

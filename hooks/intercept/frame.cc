@@ -1,5 +1,7 @@
 #include "torchtap/hooks/intercept/frame.h"
 
+#include "torchtap/hooks/intercept/call_state.h"
+
 namespace torchtap::internal {
 namespace {
 
@@ -19,6 +21,11 @@ TensorRefs Frame::outputs() {
   TensorRefs tensors;
   collect(result(), tensors);
   return tensors;
+}
+
+CallState& Frame::lasting_state() {
+  if (!state) state = std::make_shared<CallState>();
+  return *state;
 }
 
 at::Tensor* Frame::writable_input(size_t index) {

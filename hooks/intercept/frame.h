@@ -18,7 +18,8 @@
 
 namespace torchtap::internal {
 
-class BackwardRecord;
+class CallState;
+struct Tap;
 
 // A null `object` stands for a value that is absent, or that cannot be written.
 struct Value {
@@ -50,10 +51,13 @@ class Frame {
   // The tensor that `inputs()[index]` reads, for writing. Null if its argument cannot be copied.
   at::Tensor* writable_input(size_t index);
 
+  CallState& lasting_state();
+
   Module& module;
   // Autograd nodes made during this call have at least this sequence number.
   uint64_t first_node = 0;
-  std::shared_ptr<BackwardRecord> backward;
+  std::shared_ptr<Tap> backward;
+  std::shared_ptr<CallState> state;  // Null until a hook asks for it.
 
  protected:
   ~Frame() = default;

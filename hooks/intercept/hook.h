@@ -30,8 +30,9 @@ enum class HookKind {
   kBackward,
   kOutermost,  // An around hook outside all other hooks of the call.
   kInnermost,  // An around hook inside all others.
+  kPreparing,  // Outside even those. It sets the module's tensors, and looks at no argument.
 };
-inline constexpr size_t kNumHookKinds = 7;
+inline constexpr size_t kNumHookKinds = 8;
 
 struct Hook {
   static constexpr int kRemoved = 1 << 30;

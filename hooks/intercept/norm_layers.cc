@@ -1,7 +1,9 @@
 // Intercepts BatchNorm and InstanceNorm, whose `forward` is inline in a header.
 //
 // Each `forward` first calls the exported `_check_input_dim`, and last an exported operator. Both
-// are interposed: the first notes the module, and the second takes the note and dispatches.
+// are interposed. The first runs the whole hooked call, by entering `forward` again, and leaves its
+// result. The second then hands that result to the outer `forward`. So a call that fails leaves
+// nothing behind, and nothing that is left points into a caller's stack.
 
 #include <dlfcn.h>
 
@@ -13,6 +15,8 @@
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/instancenorm.h>
 
+#include "torchtap/base/libtorch/reliance.h"
+#include "torchtap/base/libtorch/version_counter.h"
 #include "torchtap/hooks/intercept/dispatch.h"
 #include "torchtap/hooks/intercept/interpose.h"
 #include "torchtap/hooks/intercept/table.h"
@@ -24,15 +28,18 @@ namespace {
 using at::Tensor;
 using OptionalTensor = const std::optional<Tensor>&;
 using NormOperator = decltype(at::_ops::batch_norm::call);
-using RunOperator = absl::FunctionRef<Tensor(const Tensor&)>;
 
-struct Note {
-  Module* module = nullptr;
-  const Tensor* input = nullptr;
-  NormOperator* awaited = nullptr;
-  Tensor (*finish)(const Note&, RunOperator) = nullptr;
+struct Result {
+  Tensor output;
+  // These tell the outer `forward`'s operator call from any other.
+  NormOperator* awaited;
+  Tensor input, weight, running_mean;
+  // BatchNorm's count of batches, which the outer `forward` raises once more.
+  Tensor count = {};
+  int64_t count_version = 0;
 };
-constinit thread_local Note note;
+constinit thread_local bool has_result = false;  // Cheaper to read than what has a destructor.
+thread_local std::optional<Result> result;
 
 template <typename Layer>
 constexpr bool kIsBatchNorm = std::is_same_v<decltype(Layer::options), torch::nn::BatchNormOptions>;
@@ -44,28 +51,6 @@ Tensor dispatch_afresh(Layer& layer, const Tensor& input) {
     return layer.forward(current);
   };
   return dispatch_typed<Tensor>(layer, forward, input);
-}
-
-template <typename Layer, int kDim>
-Tensor finish(const Note& call, RunOperator run_operator) {
-  auto& layer = static_cast<Layer&>(*call.module);
-  if constexpr (kIsBatchNorm<Layer>) {
-    constexpr unsigned kAfterwards =
-        bit(HookKind::kForward) | bit(HookKind::kBackwardPre) | bit(HookKind::kBackward);
-    if ((active_kinds(&layer, true) & ~kAfterwards) == 0) {
-      return dispatch_typed<Tensor>(layer, run_operator, *call.input);
-    }
-    // Hooks that come before `forward` may change the layer or skip it, so it starts again.
-    if (layer.is_training() && layer.options.track_running_stats() &&
-        layer.num_batches_tracked.defined()) {
-      layer.num_batches_tracked -= 1;
-    }
-    return dispatch_afresh(layer, *call.input);
-  } else {
-    const Tensor output = dispatch_afresh(layer, *call.input);
-    // `forward` gave unbatched input a batch dimension, and will take it off the result.
-    return call.input->dim() == kDim + 1 ? output.unsqueeze(0) : output;
-  }
 }
 
 template <typename Layer, int kDim>
@@ -84,26 +69,32 @@ struct Norm {
   static void check_input_dim(Layer& layer, const Tensor& input) {
     static const auto original =
         reinterpret_cast<void (*)(Layer*, const Tensor&)>(find_original(check_address()));
-    note.module = nullptr;
-    if (!maybe_hooked(&layer) || typeid(layer) != typeid(Layer) || Reentry::claim(layer))
-        [[likely]] {
+    if (!maybe_hooked(&layer) || typeid(layer) != typeid(Layer) || Reentry::claim(layer) ||
+        active_kinds(&layer, true) == 0) [[likely]] {
+      has_result = false;
       original(&layer, input);
       return;
     }
-    // A call that fails before the operator is dispatched here, for the sake of forward-pre and
-    // always_call hooks. It leaves no note, which a later operator call would take for its own.
-    try {
-      original(&layer, input);
-    } catch (...) {
-      dispatch_afresh(layer, input);
-      throw;
+    require(Reliance::kNormForward);
+    const Tensor output = dispatch_afresh(layer, input);
+    // A hook may have mended an input that the outer `forward` still refuses.
+    original(&layer, input);
+    Result next = {output, kOperator, input, layer.weight, layer.running_mean};
+    if constexpr (kIsBatchNorm<Layer>) {
+      const bool tracks = layer.options.track_running_stats();
+      if (input.numel() == input.size(1) && (layer.is_training() || !tracks)) return;
+      if (layer.is_training() && tracks && layer.num_batches_tracked.defined()) {
+        next.count = layer.num_batches_tracked;
+        next.count_version = next.count.is_inference() ? 0 : next.count._version();
+      }
+    } else if (input.dim() == kDim + 1) {
+      // The outer `forward` gives unbatched input a batch dimension, and will take it off the
+      // result.
+      next.output = output.unsqueeze(0);
+      next.input = Tensor();
     }
-    if (kIsBatchNorm<Layer> && input.numel() == input.size(1) &&
-        (layer.is_training() || !layer.options.track_running_stats())) {
-      dispatch_afresh(layer, input);
-      return;
-    }
-    note = {&layer, &input, kOperator, finish<Layer, kDim>};
+    result = std::move(next);
+    has_result = true;
   }
 
   static std::string obstacle() {
@@ -121,20 +112,27 @@ struct Norm {
   }
 };
 
+bool is_same(OptionalTensor given, const Tensor& own) {
+  return given.value_or(Tensor()).is_same(own);
+}
+
 template <NormOperator* kOperator, typename... Rest>
-Tensor call_operator(const Tensor& input, const Rest&... rest) {
+Tensor call_operator(const Tensor& input, OptionalTensor weight, OptionalTensor bias,
+                     OptionalTensor running_mean, const Rest&... rest) {
   static const auto original =
       reinterpret_cast<NormOperator*>(find_original(reinterpret_cast<const void*>(kOperator)));
-  if (note.module == nullptr) [[likely]] {
-    return original(input, rest...);
+  if (std::exchange(has_result, false)) [[unlikely]] {
+    const Result left = *std::exchange(result, std::nullopt);
+    if (left.awaited == kOperator && (!left.input.defined() || left.input.is_same(input)) &&
+        is_same(weight, left.weight) && is_same(running_mean, left.running_mean)) {
+      if (left.count.defined()) {
+        left.count.sub_(1);
+        if (!left.count.is_inference()) set_version(left.count, left.count_version);
+      }
+      return left.output;
+    }
   }
-  const Note call = std::exchange(note, {});
-  // A note is stale if its `forward` threw in between. Only unbatched InstanceNorm input reaches
-  // the operator as another object.
-  if (call.awaited != kOperator || (call.input != &input && call.input->dim() == input.dim())) {
-    return original(input, rest...);
-  }
-  return call.finish(call, [&](const Tensor& current) { return original(current, rest...); });
+  return original(input, weight, bias, running_mean, rest...);
 }
 
 }  // namespace

@@ -22,7 +22,8 @@
 #include <torch/nn/modules/container/sequential.h>
 
 #include "absl/base/no_destructor.h"
-#include "torchtap/base/libtorch/private_member.h"
+#include "torchtap/base/libtorch/reliance.h"
+#include "torchtap/base/libtorch/sequential_slots.h"
 #include "torchtap/hooks/intercept/boxed_types.h"
 #include "torchtap/hooks/intercept/dispatch.h"
 #include "torchtap/hooks/intercept/table.h"
@@ -34,9 +35,6 @@ using torch::nn::AnyModule;
 using torch::nn::AnyModulePlaceholder;
 using torch::nn::AnyValue;
 using torch::nn::SequentialImpl;
-using Slot = std::unique_ptr<AnyModulePlaceholder>;
-
-TORCHTAP_OPEN_MEMBER(Content, AnyModule, Slot, content_);
 
 // What the first slot returns when it has run all the children itself. Code that walks the slots
 // by hand fails to unbox it, with this name in the message.
@@ -112,19 +110,16 @@ class SequentialFrame final : public Frame {
 using OpenCalls = std::vector<std::unique_ptr<SequentialFrame>>;
 thread_local OpenCalls open_calls;
 
-// AnyModule::get<T>() casts a slot to LibTorch's holder and reads the shared_ptr that follows the
-// base, so a Link begins the same way.
-struct HolderLayout : AnyModulePlaceholder {
-  using AnyModulePlaceholder::AnyModulePlaceholder;
-  std::shared_ptr<void> module;
-};
-
 void link_slots(Module& module);
 
 class Link final : public HolderLayout {
  public:
   Link(AnyModulePlaceholder* inner, SequentialImpl& sequential, size_t index)
-      : HolderLayout(inner->type_info), inner_(inner), sequential_(sequential), index_(index) {
+      : HolderLayout(inner->type_info),
+        inner_(inner),
+        sequential_(&sequential),
+        place_(sequential),
+        index_(index) {
     module = reinterpret_cast<HolderLayout*>(inner)->module;
   }
 
@@ -135,6 +130,7 @@ class Link final : public HolderLayout {
   }
 
   AnyValue forward(std::vector<AnyValue>&& arguments) override {
+    if (!place_.is_still_there()) return run_orphaned(std::move(arguments));
     if (arguments.size() == 1 && arguments[0].type_info() == typeid(Finished)) {
       return pass_on(std::move(arguments[0]));
     }
@@ -148,8 +144,28 @@ class Link final : public HolderLayout {
     return inner_->forward(std::move(arguments));
   }
 
+  bool belongs_to(const SequentialImpl& sequential) const {
+    return sequential_ == &sequential && place_.is_still_there();
+  }
+  void hand_to(SequentialImpl& sequential) {
+    sequential_ = &sequential;
+    address_ = &sequential;
+    place_ = Whereabouts(sequential);
+  }
+
  private:
-  bool is_last() const { return index_ + 1 == sequential_.size(); }
+  // The slots were moved into another Sequential. The one that has the hooks may be dead, so it is
+  // only a key.
+  AnyValue run_orphaned(std::vector<AnyValue>&& arguments) {
+    TORCH_CHECK(
+        !has_hooks_by_mark(address_, place_.mark()),
+        "A Sequential was moved while it had hooks, which belong to the object that was moved "
+        "from. "
+        "Remove them, and attach them after the move. Or move the holder, torch::nn::Sequential.");
+    return run_child(std::move(arguments));
+  }
+
+  bool is_last() const { return index_ + 1 == sequential_->size(); }
 
   AnyValue pass_on(AnyValue finished) const {
     return is_last() ? std::move(finished.try_get<Finished>()->result) : std::move(finished);
@@ -157,7 +173,7 @@ class Link final : public HolderLayout {
 
   // A call that was left open, by a loop over some of the slots, ends here too.
   std::unique_ptr<SequentialFrame> take_open_call() const {
-    const auto found = std::ranges::find(open_calls, &sequential_,
+    const auto found = std::ranges::find(open_calls, sequential_,
                                          [](const auto& frame) { return &frame->sequential; });
     if (found == open_calls.end()) return nullptr;
     std::unique_ptr<SequentialFrame> frame = std::move(*found);
@@ -166,12 +182,12 @@ class Link final : public HolderLayout {
   }
 
   AnyValue begin(std::vector<AnyValue>&& arguments) {
-    const unsigned kinds = maybe_hooked(&sequential_) ? active_kinds(&sequential_, false) : 0;
+    const unsigned kinds = maybe_hooked(sequential_) ? active_kinds(sequential_, false) : 0;
     if (kinds == 0) return run_child(std::move(arguments));
-    link_slots(sequential_);  // Children may have been added since the hook was.
-    auto frame = std::make_unique<SequentialFrame>(sequential_, std::move(arguments));
-    constexpr unsigned kAround =
-        bit(HookKind::kAround) | bit(HookKind::kOutermost) | bit(HookKind::kInnermost);
+    link_slots(*sequential_);  // Children may have been added since the hook was.
+    auto frame = std::make_unique<SequentialFrame>(*sequential_, std::move(arguments));
+    constexpr unsigned kAround = bit(HookKind::kAround) | bit(HookKind::kOutermost) |
+                                 bit(HookKind::kInnermost) | bit(HookKind::kPreparing);
     if ((kinds & kAround) != 0) {
       dispatch_own_hooks(*frame);
       return pass_on(AnyValue(Finished{std::move(*frame->boxed_result)}));
@@ -200,12 +216,14 @@ class Link final : public HolderLayout {
   }
 
   Slot inner_;
-  SequentialImpl& sequential_;
+  SequentialImpl* sequential_;
+  const Module* address_ = sequential_;
+  Whereabouts place_;
   size_t index_;
 };
 
 Link* link_in(const AnyModule& slot) {
-  AnyModulePlaceholder* content = open<Content>(slot).get();
+  AnyModulePlaceholder* content = content_of(slot).get();
   return typeid(*content) == typeid(Link) ? static_cast<Link*>(content) : nullptr;
 }
 
@@ -217,23 +235,32 @@ void SequentialFrame::invoke() {
   boxed_result = std::move(values[0]);
 }
 
+void link_slot(SequentialImpl& sequential, size_t index) {
+  const AnyModule& slot = sequential.begin()[static_cast<ptrdiff_t>(index)];
+  if (Link* link = link_in(slot)) {
+    if (!link->belongs_to(sequential)) link->hand_to(sequential);
+    return;
+  }
+  static_assert(sizeof(Slot) == sizeof(AnyModulePlaceholder*));
+  auto& pointer = reinterpret_cast<AnyModulePlaceholder*&>(content_of(slot));
+  std::atomic_ref(pointer).store(new Link(pointer, sequential, index));
+}
+
 void link_slots(Module& module) {
   auto& sequential = static_cast<SequentialImpl&>(module);
-  if (std::ranges::all_of(sequential, link_in)) return;
+  const auto is_linked = [&](const AnyModule& slot) {
+    return link_in(slot) != nullptr && link_in(slot)->belongs_to(sequential);
+  };
+  if (std::ranges::all_of(sequential, is_linked)) return;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   // Last to first, and each in one store: another thread that finds the first slot linked finds
   // them all linked, and none is ever empty.
-  for (size_t index = sequential.size(); index-- > 0;) {
-    const AnyModule& slot = sequential.begin()[static_cast<ptrdiff_t>(index)];
-    if (link_in(slot) != nullptr) continue;
-    static_assert(sizeof(Slot) == sizeof(AnyModulePlaceholder*));
-    auto& pointer = reinterpret_cast<AnyModulePlaceholder*&>(open<Content>(slot));
-    std::atomic_ref(pointer).store(new Link(pointer, sequential, index));
-  }
+  for (size_t index = sequential.size(); index-- > 0;) link_slot(sequential, index);
 }
 
 void prepare(Module& module) {
+  require(Reliance::kSequentialSlots);
   TORCH_CHECK(!static_cast<SequentialImpl&>(module).is_empty(),
               "Cannot hook an empty Sequential. Attach the hook after adding its children.");
   link_slots(module);
@@ -259,9 +286,9 @@ void register_boxed_type(BoxedType type) {
   boxed_types().map.try_emplace(*type.type->info, type);
 }
 
-void relink_sequential(Module& sequential) {
+void relink_sequential(Module& sequential, size_t index) {
   if (typeid(sequential) == typeid(SequentialImpl) && has_hooks(&sequential))
-    link_slots(sequential);
+    link_slot(static_cast<SequentialImpl&>(sequential), index);
 }
 
 }  // namespace torchtap::internal

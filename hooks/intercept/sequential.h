@@ -5,9 +5,9 @@
 
 namespace torchtap::internal {
 
-// Keeps the hooks of a torch::nn::Sequential firing after one of its slots was assigned to. Does
+// Keeps the hooks of a torch::nn::Sequential firing after the slot at `index` was assigned to. Does
 // nothing for any other module.
-void relink_sequential(Module& sequential);
+void relink_sequential(Module& sequential, size_t index);
 
 }  // namespace torchtap::internal
 

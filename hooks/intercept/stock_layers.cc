@@ -33,13 +33,17 @@ struct Intercepted {
   }
 };
 
-void check_before_forward(const Module& /*layer*/) {}
-
-void check_before_forward(const torch::nn::MultiheadAttentionImpl& layer) {
-  const Module* out_proj = layer.out_proj.get();
-  TORCH_CHECK(!maybe_hooked(out_proj) || !has_hooks(out_proj),
+// MultiheadAttention uses the weights of `out_proj` without calling it. The hooks that only prepare
+// a layer, as a normalization's does, run around the parent's `forward` instead. No other can fire.
+template <typename Result>
+Result around_out_proj(Module& out_proj, absl::FunctionRef<Result()> forward) {
+  constexpr unsigned kPreparing = bit(HookKind::kPreparing);
+  TORCH_CHECK(!has_hooks(&out_proj, ~kPreparing),
               "A hook on the Linear at 'out_proj' of a MultiheadAttention cannot fire: its parent "
               "uses its weights and never calls it. Hook the MultiheadAttention.");
+  TypedFrame<Result> frame(out_proj, forward);
+  dispatch_own_hooks(frame);
+  return frame.take_result();
 }
 
 template <typename Layer, auto kMember, typename = decltype(kMember)>
@@ -52,7 +56,12 @@ struct Interposed<Layer, kMember, Result (Class::*)(Params...)> {
   [[gnu::always_inline]] static Result call(Class* self, std::remove_reference_t<Params>&... args) {
     static const auto original =
         reinterpret_cast<typename Shared::Original>(find_original(address_of(kMember)));
-    check_before_forward(*self);
+    if constexpr (std::is_same_v<Class, torch::nn::MultiheadAttentionImpl>) {
+      if (maybe_hooked(self->out_proj.get())) [[unlikely]] {
+        return around_out_proj<Result>(
+            *self->out_proj, [&] { return Shared::call(self, typeid(Layer), original, args...); });
+      }
+    }
     if (maybe_hooked(self)) [[unlikely]] {
       return Shared::call(self, typeid(Layer), original, args...);
     }

@@ -10,6 +10,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/libtorch/reliance.h"
 #include "torchtap/base/reclaim.h"
 
 namespace torchtap::internal {
@@ -151,7 +152,16 @@ bool has_hooks(const Module* module, unsigned kinds) {
   return hooks != nullptr && (hooks->kinds & kinds) != 0;
 }
 
+bool has_hooks_by_mark(const Module* address, const void* mark) {
+  const ReadScope scope;
+  const Bucket* bucket = bucket_of(address).load();
+  return bucket != nullptr && std::ranges::any_of(bucket->entries, [&](const Bucket::Entry& entry) {
+           return entry.module == address && entry.mark == mark;
+         });
+}
+
 void insert_hooks(const Hooks& hooks) {
+  require(Reliance::kModuleMark);
   with_residents([&](Residents& residents) {
     for (const auto& hook : hooks) residents.insert(hook);
   });

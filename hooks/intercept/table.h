@@ -37,6 +37,9 @@ const HookList* find_hooks(const torch::nn::Module* module);
 // Whether the module has hooks of its own, paused or not, of any of the kinds in `kinds`.
 bool has_hooks(const torch::nn::Module* module, unsigned kinds = ~0U);
 
+// The same for a module that may be dead: whether there are hooks for one that had this mark there.
+bool has_hooks_by_mark(const torch::nn::Module* address, const void* mark);
+
 // Precondition: the hooks' modules are alive.
 void insert_hooks(const Hooks& hooks);
 void erase_hooks(const Hooks& hooks);

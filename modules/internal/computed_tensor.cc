@@ -4,12 +4,13 @@
 #include <map>
 #include <mutex>
 
-#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
 
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/accessor/machinery/handles.h"
 #include "torchtap/accessor/machinery/lookup.h"
 #include "torchtap/accessor/machinery/substitution.h"
+#include "torchtap/base/libtorch/reliance.h"
 #include "torchtap/hooks/intercept/table.h"
 #include "torchtap/hooks/register.h"
 #include "torchtap/tree/hookable.h"
@@ -38,7 +39,7 @@ struct Computed {
     const at::Tensor before =
         assign(call.module(), value(call.module(), is_training(call.module())));
     const absl::Cleanup leave_unchanged = [&] {
-      if (Substitution::current() != nullptr) assign(call.module(), before);
+      if (SubstitutionScope::is_any_in_force()) assign(call.module(), before);
     };
     call.proceed();
   }
@@ -84,6 +85,7 @@ at::Tensor parameter_to_replace(Module& module, const std::string& name, const s
 }
 
 ComputedTensorHandle compute_from(Module& module, const std::string& name, Recipe recipe) {
+  require(Reliance::kCloneRegistersAgain);
   const Place place = {&module, name};
   const auto computed = std::make_shared<Computed>();
   computed->kind = recipe.kind;
@@ -105,11 +107,12 @@ ComputedTensorHandle compute_from(Module& module, const std::string& name, Recip
   const at::Tensor first = computed->compute(tensors, false);
 
   companion<Installations>(module)[name] = {
-      computed, attach(&module, make_hook<HookKind::kOutermost>(
+      computed, attach(&module, make_hook<HookKind::kPreparing>(
                                     [computed](Call& call) { computed->around(call); }, {}))};
   companion<ReadFromRegistry>(module).names.insert(computed->sources.begin(),
                                                    computed->sources.end());
   parameters_of(module).erase(name);
+  set_parameter_note(module, true);  // For "clone_guard.cc".
   for (const auto& [source, tensor] : recipe.parameters)
     parameters_of(module).insert(source, tensor);
   for (const auto& [source, tensor] : recipe.buffers) buffers_of(module).insert(source, tensor);
@@ -132,7 +135,8 @@ void ComputedTensorHandle::remove() const {
   TORCH_CHECK(found != installed.end() && found->second.computed->kind == kind_, "There is no ",
               kind_, " to remove from ", Place{module_, name_}.describe(), ".");
   const Computed& computed = *found->second.computed;
-  const c10::AutoGradMode keep_requires_grad(true);
+  // The parameter must be able to train, whatever mode the caller is in.
+  const c10::InferenceMode ordinary(false);
   const at::Tensor value = computed.value(*module_, false);
   const at::Tensor parameter = value.detach().requires_grad_(value.requires_grad());
   for (const std::string& source : computed.sources) {
@@ -142,6 +146,7 @@ void ComputedTensorHandle::remove() const {
   parameters_of(*module_).insert(name_, parameter);
   computed.assign(*module_, parameter);
   installed.erase(found);
+  set_parameter_note(*module_, !installed.empty());
 }
 
 }  // namespace torchtap::internal

@@ -58,6 +58,7 @@ torchtap_library(
         "writer_options.h",
     ],
     deps = [
+        "//base:forks",
         "//third_party:abseil",
         "//third_party:c10",
     ],

@@ -40,7 +40,7 @@ int64_t RecordWriter::start(const ModuleTree& tree) {
     ++users_;
     return next_step_;
   }
-  auto file = std::make_unique<internal::FrameFile>(path_, options_);
+  auto file = internal::FrameFile::open(path_, options_);
   std::string header = internal::encode(tree);
   next_step_ = 0;
   if (is_torn_header(path_, file->size(), header) ||
@@ -118,7 +118,8 @@ void RecordWriter::flush() {
 
 void RecordWriter::finish(int64_t next_step) {
   if (--users_ > 0) return;
-  const std::unique_ptr<internal::FrameFile> file = std::move(file_);
+  const std::shared_ptr<internal::FrameFile> file = std::move(file_);
+  if (file->is_inherited()) return;
   file->append([next_step] { return internal::encode(internal::RunEnd{next_step}); });
   file->flush();
 }

@@ -43,7 +43,7 @@ class RecordWriter : public Sink {
 
   std::filesystem::path path_;
   WriterOptions options_;
-  std::unique_ptr<internal::FrameFile> file_;
+  std::shared_ptr<internal::FrameFile> file_;
   ModuleTree tree_;
   int64_t next_step_ = 0;
   int users_ = 0;

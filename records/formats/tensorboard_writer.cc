@@ -114,7 +114,7 @@ int64_t TensorBoardWriter::start(const ModuleTree& tree) {
     const std::string name =
         absl::StrCat("events.out.tfevents.", now.count() / 1000000, ".",
                      absl::Dec(now.count() % 1000000, absl::kZeroPad6), ".torchtap.", getpid());
-    auto file = std::make_unique<internal::FrameFile>(folder_ / name, options_);
+    auto file = internal::FrameFile::open(folder_ / name, options_);
     file->append([] {
       board::Event event;
       event.set_wall_time(seconds_now());

@@ -39,7 +39,7 @@ class TensorBoardWriter : public Sink {
   std::filesystem::path folder_;
   WriterOptions options_;
   ModuleTree tree_;  // The file's thread reads it, so it must outlive the file.
-  std::unique_ptr<internal::FrameFile> file_;
+  std::shared_ptr<internal::FrameFile> file_;
   int users_ = 0;
 };
 

@@ -18,6 +18,7 @@ torchtap_library(
     ],
     deps = [
         ":kernels",
+        "//base/libtorch:reliance",
         "//records:summaries",
         "//third_party:abseil",
         "//third_party:torch",

@@ -11,6 +11,7 @@
 #include "re2/re2.h"
 #include "torchtap/hooks/hooks.h"
 #include "torchtap/tests/support.h"
+#include "torchtap/tree/known_classes.h"
 
 namespace torchtap {
 namespace {

@@ -7,6 +7,7 @@ cc_test(
     data = [
         "//examples:data",
         "//examples:grad_cam",
+        "//examples:guided_backprop",
         "//examples:lora",
         "//examples:maml",
         "//examples:skip_block",

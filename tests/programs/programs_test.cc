@@ -84,6 +84,11 @@ TEST(Examples, GradCamFindsTheGarments) {
             sizeof("P6 336 56 255") + (size_t{336} * 56 * 3));
 }
 
+TEST(Examples, GuidedBackpropagationMatchesTheOneByHand) {
+  const std::string output = run("examples/guided_backprop");
+  EXPECT_LT(number_after("by hand", output), 1e-5 * number_after("its norm", output));
+}
+
 TEST(Examples, SkipBlockSkipsMostCallsInBothContexts) {
   const std::string output = run("examples/skip_block");
   for (const std::string context : {"^conditional:", "unconditional:"}) {

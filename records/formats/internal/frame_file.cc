@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,9 +24,9 @@ FrameFile::FrameFile(std::filesystem::path path, const WriterOptions& options)
   std::error_code error;
   if (path_.has_parent_path()) std::filesystem::create_directories(path_.parent_path(), error);
   if (error) fail("create the folder of", error.value());
-  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  descriptor_ = open_unshared(path_, O_WRONLY | O_CREAT | O_APPEND);
   if (descriptor_ < 0) fail("open", errno);
-  absl::Cleanup on_error = [this] { close(descriptor_); };
+  absl::Cleanup on_error = [this] { close_unshared(descriptor_); };
   TORCH_CHECK(flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
               "Another writer has ", path_, " open. Share one writer, or choose another file.");
   size_ = std::filesystem::file_size(path_, error);
@@ -41,7 +42,22 @@ FrameFile::~FrameFile() {
   }
   changed_.notify_all();
   thread_.join();
-  close(descriptor_);
+  flock(descriptor_, LOCK_UN);  // A child that was forked a moment ago may not have closed it yet.
+  close_unshared(descriptor_);
+}
+
+std::shared_ptr<FrameFile> FrameFile::open(std::filesystem::path path,
+                                           const WriterOptions& options) {
+  return {new FrameFile(std::move(path), options), [](FrameFile* file) {
+            if (!file->is_inherited()) delete file;
+          }};
+}
+
+void FrameFile::check_not_deleted() const {
+  struct stat status = {};
+  TORCH_CHECK(fstat(descriptor_, &status) != 0 || status.st_nlink > 0, "Cannot write to ", path_,
+              ": it was deleted or replaced during the run, and what it held is lost. Leave the "
+              "folder alone until the run has ended.");
 }
 
 void FrameFile::fail(const std::string& action, int error) const {
@@ -55,6 +71,8 @@ void FrameFile::truncate(uint64_t size) {
 }
 
 void FrameFile::append(std::function<std::string()> payload) {
+  TORCH_CHECK(!is_inherited(), "A forked process cannot write to its parent's ", path_,
+              ". Give it a file of its own.");
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return error_ || queue_.size() < options_.max_queued(); });
   if (error_) std::rethrow_exception(error_);
@@ -68,6 +86,7 @@ void FrameFile::append(std::function<std::string()> payload) {
 }
 
 void FrameFile::flush() {
+  if (is_inherited()) return;
   std::unique_lock lock(mutex_);
   urgent_ = must_sync_ = true;
   changed_.notify_all();
@@ -124,6 +143,7 @@ void FrameFile::work() {
     std::exception_ptr error;
     try {
       write(payloads);
+      if (sync) check_not_deleted();
       if (sync && appended > synced_ && fdatasync(descriptor_) != 0) fail("sync", errno);
     } catch (...) {
       error = std::current_exception();

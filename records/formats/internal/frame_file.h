@@ -8,11 +8,13 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "torchtap/base/forks.h"
 #include "torchtap/records/formats/writer_options.h"
 
 namespace torchtap::internal {
@@ -23,6 +25,9 @@ class FrameFile {
  public:
   // Creates the file and its folder if need be, and locks the file against other writers.
   FrameFile(std::filesystem::path path, const WriterOptions& options);
+  // The same, but a forked child never destroys it: the thread is gone there, and its mutex may be
+  // held.
+  static std::shared_ptr<FrameFile> open(std::filesystem::path path, const WriterOptions& options);
   // Writes what is queued. Call `flush` first to hear of a failure.
   ~FrameFile();
   FrameFile(const FrameFile&) = delete;
@@ -32,6 +37,9 @@ class FrameFile {
   uint64_t size() const { return size_; }
   void truncate(uint64_t size);
 
+  // In a forked child, `append` throws and `flush` does nothing.
+  bool is_inherited() const { return !process_.is_this_one(); }
+
   // `payload` is called on the writing thread.
   void append(std::function<std::string()> payload);
   // Returns when everything appended so far is on disk.
@@ -39,12 +47,14 @@ class FrameFile {
 
  private:
   void work();
+  void check_not_deleted() const;
   void write(const std::vector<std::function<std::string()>>& payloads);
   void write_frames(const std::string& frames, const std::vector<size_t>& ends);
   [[noreturn]] void fail(const std::string& action, int error) const;
 
   const std::filesystem::path path_;
   const WriterOptions options_;
+  const Process process_;
   int descriptor_ = -1;
   uint64_t size_ = 0;
 

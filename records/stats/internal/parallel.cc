@@ -5,6 +5,8 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
+#include "torchtap/base/libtorch/reliance.h"
+
 namespace torchtap::internal {
 
 // at::parallel_for is a template, which needs this library to be built against the same OpenMP
@@ -15,6 +17,7 @@ void for_each_chunk(int64_t size, absl::FunctionRef<void(int64_t, int64_t)> work
     work(0, chunks);
     return;
   }
+  require(Reliance::kIteratorChunks);
   const at::Tensor bytes = at::empty({chunks}, at::kByte);
   const auto* first = static_cast<const char*>(bytes.const_data_ptr());
   at::TensorIteratorConfig()

@@ -1,0 +1,57 @@
+#include "torchtap/base/libtorch/autograd.h"
+
+#include <torch/csrc/autograd/engine.h>
+#include <torch/version.h>
+
+namespace torchtap::internal {
+namespace {
+
+// LibTorch lets a program name its default engine, as Python's bindings do. This one runs nothing
+// itself: it hands everything on to the engine that it found.
+class WrappingEngine final : public autograd::Engine {
+ public:
+  WrappingEngine(Engine& inner, PassWrapper wrapper) : inner_(inner), wrapper_(wrapper) {}
+
+  variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph,
+                        bool create_graph, bool accumulate_grad,
+                        const edge_list& outputs) override {
+    return wrapper_(roots, outputs, [&](const edge_list& from, const edge_list& wanted) {
+      return inner_.execute(from, inputs, keep_graph, create_graph, accumulate_grad, wanted);
+    });
+  }
+
+  c10::intrusive_ptr<at::ivalue::Future> execute_with_graph_task(
+      const std::shared_ptr<autograd::GraphTask>& task, NodePtr root,
+      autograd::InputBuffer&& buffer) override {
+    return inner_.execute_with_graph_task(task, std::move(root), std::move(buffer));
+  }
+
+  std::unique_ptr<autograd::AnomalyMetadata> make_anomaly_metadata() override {
+    return inner_.make_anomaly_metadata();
+  }
+
+  std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
+    return inner_.get_default_saved_variable_hooks();
+  }
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
+  std::vector<std::unique_ptr<autograd::NodeCreationHook>> get_node_creation_hooks() override {
+    return inner_.get_node_creation_hooks();
+  }
+#endif
+
+ private:
+  Engine& inner_;
+  PassWrapper wrapper_;
+};
+
+WrappingEngine* engine = nullptr;  // Never destroyed: passes may run until the process ends.
+
+}  // namespace
+
+void wrap_backward_passes(PassWrapper wrapper) {
+  engine = new WrappingEngine(autograd::Engine::get_default_engine(), wrapper);
+  autograd::set_default_engine_stub([]() -> autograd::Engine& { return *engine; });
+}
+
+}  // namespace torchtap::internal

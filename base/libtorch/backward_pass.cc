@@ -1,0 +1,41 @@
+#include "torchtap/base/libtorch/backward_pass.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/engine.h>
+
+#include "torchtap/base/libtorch/autograd.h"
+
+namespace torchtap::internal {
+
+int current_backward_pass() { return autograd::get_current_graph_task_id(); }
+
+bool pass_returns_gradients() {
+  thread_local int known_pass = -1;
+  thread_local bool returns = false;
+  const int pass = current_backward_pass();
+  if (std::exchange(known_pass, pass) != pass) {
+    returns = pass >= 0 && std::ranges::any_of(
+                               *autograd::get_current_graph_task_exec_info(),
+                               [](const auto& step) { return step.second.captures_ != nullptr; });
+  }
+  return returns;
+}
+
+void at_end_of_backward(std::function<void()> action) {
+  autograd::Engine::get_default_engine().queue_callback(std::move(action));
+}
+
+NodeId latest_node() {
+  return {at::RecordFunction::currentThreadId(), at::sequence_number::peek() - 1};
+}
+
+std::optional<NodeId> running_function() {
+  const auto node = autograd::get_current_node();
+  if (!node || !is_custom_function(*node)) return std::nullopt;
+  return NodeId{node->thread_id(), node->sequence_nr()};
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,36 @@
+// What this thread can tell of the backward pass that it works for, without the heavy headers.
+
+#ifndef TORCHTAP_BASE_LIBTORCH_BACKWARD_PASS_H_
+#define TORCHTAP_BASE_LIBTORCH_BACKWARD_PASS_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace torchtap::internal {
+
+// Tells concurrent and nested passes apart. Negative outside any.
+int current_backward_pass();
+
+// Whether this is a pass of `autograd::grad`, which returns its gradients and adds to no `grad()`.
+bool pass_returns_gradients();
+
+// Has `action` run when this pass ends.
+void at_end_of_backward(std::function<void()> action);
+
+// Names a node without keeping it.
+struct NodeId {
+  bool operator==(const NodeId&) const = default;
+  uint64_t thread;
+  uint64_t number;
+};
+
+// Inside the `forward` of a custom autograd::Function, the latest node is that Function's. See
+// Reliance::kFunctionNodeComesFirst.
+NodeId latest_node();
+// The custom Function whose backward this thread is in.
+std::optional<NodeId> running_function();
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_BASE_LIBTORCH_BACKWARD_PASS_H_

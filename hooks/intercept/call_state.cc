@@ -1,0 +1,54 @@
+#include "torchtap/hooks/intercept/call_state.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "torchtap/base/messages.h"
+
+namespace torchtap::internal {
+namespace {
+
+constinit std::atomic<uint64_t> next_id = 0;
+
+int64_t version_of(const at::Tensor& tensor) {
+  return !tensor.defined() || tensor.is_inference() ? 0 : tensor._version();
+}
+
+}  // namespace
+
+CallState::CallState() : id_(next_id++) {}
+
+void CallState::save(std::string_view name, const at::Tensor& value) {
+  // With its history, an output would hold the graph that holds it.
+  const at::Tensor kept = value.defined() ? value.detach() : value;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(saved_, [&](const Saved& each) { return each.name == name; });
+  saved_.push_back({std::string(name), kept, version_of(kept)});
+}
+
+at::Tensor CallState::saved(std::string_view name, const std::string& where) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::string> names;
+  for (const Saved& each : saved_) {
+    if (names.emplace_back(each.name) != name) continue;
+    TORCH_CHECK(version_of(each.value) == each.version, where, " asks for the saved tensor '", name,
+                "', which has since been changed in place. Save a clone.");
+    return each.value;
+  }
+  TORCH_CHECK(false, where, " asks for the saved tensor '", name,
+              "', but no forward hook of this call saved it. ", nearest_names(name, names));
+}
+
+void CallState::set_number(const void* owner, int64_t number) {
+  const std::scoped_lock lock(mutex_);
+  auto* found = std::ranges::find(numbers_, owner, &std::pair<const void*, int64_t>::first);
+  (found == numbers_.end() ? numbers_.emplace_back() : *found) = {owner, number};
+}
+
+std::optional<int64_t> CallState::number(const void* owner) const {
+  const std::scoped_lock lock(mutex_);
+  const auto* found = std::ranges::find(numbers_, owner, &std::pair<const void*, int64_t>::first);
+  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace torchtap::internal
