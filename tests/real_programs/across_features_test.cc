@@ -109,10 +109,9 @@ class DrawnModel : public nn::Module {
         }));
       case 15:
         if (!has_checkpoints) return;
-        return add({checkpoint(a.is_view() || a.is_leaf() ? a * 1 : a,
-                               [this, linear](const Tensor& x) mutable {
-                                 return linear(identity_(linear(x)).tanh());
-                               })});
+        return add({checkpoint(a * 1, [this, linear](const Tensor& x) mutable {
+          return linear(identity_(linear(x)).tanh());
+        })});
       case 16:
         if (may_change) a.detach().mul_(1);
         TORCH_CHECK(!fails, "as planned");
