@@ -160,8 +160,8 @@ class Link final : public HolderLayout {
     TORCH_CHECK(
         !has_hooks_by_mark(address_, place_.mark()),
         "A Sequential was moved while it had hooks, which belong to the object that was moved "
-        "from. "
-        "Remove them, and attach them after the move. Or move the holder, torch::nn::Sequential.");
+        "from. Remove them, and attach them after the move. Or move the holder, "
+        "torch::nn::Sequential.");
     return run_child(std::move(arguments));
   }
 

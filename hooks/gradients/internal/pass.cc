@@ -256,8 +256,7 @@ void Pass::note_change(Ledger& ledger, const Node* running) {
   TORCH_CHECK(
       ledger.on_their_way > 0 || is_held,
       "A backward hook replaces a gradient that autograd has already used: the call's tensors lie "
-      "on "
-      "several devices, or come from several threads. Hook the modules that make them instead.");
+      "on several devices, or come from several threads. Hook the modules that make them instead.");
   if (std::exchange(ledger.has_changed, true)) return;
   // First, so that a user's own hook on the tensor sees the new sum.
   auto& hooks = ledger.edge.function->tensor_pre_hooks();
