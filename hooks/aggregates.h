@@ -4,6 +4,7 @@
 #define TORCHTAP_HOOKS_AGGREGATES_H_
 
 #include <cstddef>
+#include <cstdlib>
 #include <type_traits>
 #include <utility>
 
@@ -15,7 +16,9 @@ template <typename T, size_t>
 struct AnyField {
   template <typename Field>
     requires(!std::is_base_of_v<Field, T> && !std::is_union_v<Field>)
-  operator Field() const;  // NOLINT(google-explicit-constructor)
+  operator Field() const {  // NOLINT(google-explicit-constructor)
+    std::abort();           // Never called, but clang warns if a local T's has no body.
+  }
 };
 
 struct Anything {
@@ -37,14 +40,16 @@ constexpr bool has_exactly(std::index_sequence<kIndex...> /*fields*/) {
 }
 #pragma GCC diagnostic pop
 
-// 0 unless T is a plain aggregate of up to 12 fields. One that holds a tensor has a destructor, and
-// one that can be assigned has no const field and no reference.
+// One that holds a tensor has a destructor, and one that can be assigned has no const field and no
+// reference.
+template <typename T>
+concept PlainAggregate = std::is_class_v<T> && !std::is_const_v<T> && std::is_aggregate_v<T> &&
+                         !std::is_trivially_destructible_v<T> && std::is_move_assignable_v<T>;
+
+// 0 unless T is a plain aggregate of up to 12 fields.
 template <typename T, size_t kCount = 12>
 constexpr size_t count_fields() {
-  if constexpr (kCount == 0 || !std::is_class_v<T> || std::is_const_v<T>) {
-    return 0;
-  } else if constexpr (!std::is_aggregate_v<T> || std::is_trivially_destructible_v<T> ||
-                       !std::is_move_assignable_v<T>) {
+  if constexpr (kCount == 0 || !PlainAggregate<T>) {
     return 0;
   } else if constexpr (has_exactly<T>(std::make_index_sequence<kCount>())) {
     return kCount;

@@ -87,10 +87,12 @@ at::Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride,
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (depth == 0 && to.is_cpu()) ++copies, waits += !non_blocking;
   if (depth == 0 && !to.is_cpu())
-    ++kernels, bytes += to.nbytes(), doubles += to.scalar_type() == at::kDouble;
+    ++kernels, bytes += static_cast<int64_t>(to.nbytes()),
+        doubles += to.scalar_type() == at::kDouble;
   on_host(to).copy_(on_host(from));
   return to;
 }
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the operator's signature.
 const at::Tensor& resize(const at::Tensor& t, at::IntArrayRef size,
                          std::optional<at::MemoryFormat>) {
   if (t.sizes() == size) return t;
@@ -100,6 +102,7 @@ const at::Tensor& resize(const at::Tensor& t, at::IntArrayRef size,
     t.storage().set_data_ptr_noswap(allocator.allocate(need)), t.storage().set_nbytes(need);
   return t;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
   return copy_from(from, (resize)(to, from.sizes(), std::nullopt), false);
 }
@@ -121,7 +124,7 @@ void fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   ++kernels;
   for (const auto& result : torch::jit::last(*stack, op.schema().returns().size())) {
     if (!result.isTensor() || !result.toTensor().defined()) continue;
-    bytes += result.toTensor().nbytes();
+    bytes += static_cast<int64_t>(result.toTensor().nbytes());
     doubles += result.toTensor().scalar_type() == at::kDouble;
   }
 }

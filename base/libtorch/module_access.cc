@@ -78,7 +78,8 @@ absl::Span<std::byte> bytes_of(Module& module) {
       kind.find("SaIvE") == std::string_view::npos)
     return {};
   auto* first = reinterpret_cast<std::byte*>(block);
-  auto* start = static_cast<std::byte*>(dynamic_cast<void*>(&module));
+  void* whole_object = dynamic_cast<void*>(&module);
+  auto* start = static_cast<std::byte*>(whole_object);
   std::byte* end = first + malloc_usable_size(block);
   return start > first && start < end ? absl::MakeSpan(start, end) : absl::Span<std::byte>();
 }

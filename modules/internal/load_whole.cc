@@ -141,8 +141,9 @@ void load_whole(Module& model, InputArchive& archive, bool strict, absl::Functio
     throw;
   }
   at::autocast::clear_cache();
-  if (!found.extras.empty())
+  if (!found.extras.empty()) {
     TORCH_WARN("The checkpoint holds more than ", name, " has registered:", found.extras);
+  }
 }
 
 }  // namespace torchtap::internal

@@ -19,7 +19,6 @@ namespace {
 using internal::kHalfOverflowCounter;
 using internal::kNumCounters;
 using internal::kNumSlots;
-using internal::kSlotShift;
 using internal::kZeroCounter;
 using Counters = std::array<int64_t, kNumCounters>;
 
@@ -54,8 +53,9 @@ at::Tensor histogram_on_device(const at::Tensor& tensor) {
   const DenseValues dense(tensor);
   const at::Tensor x = as_floats(dense.values).detach().reshape({-1});
   const at::Tensor bits = x.view(at::kInt).masked_fill(x.eq(0), 0);
-  const at::Tensor slots =
-      bits.bitwise_right_shift(kSlotShift).bitwise_and(int64_t{kNumSlots - 1}).to(at::kLong);
+  const at::Tensor slots = bits.bitwise_right_shift(internal::kSlotShift)
+                               .bitwise_and(int64_t{kNumSlots - 1})
+                               .to(at::kLong);
   const at::Tensor counts = x.new_zeros({kNumSlots}, at::kDouble);
   counts.index_add_(0, slots, counts.new_ones({1}).expand_as(slots));
   const at::Tensor overflows = x.abs().ge(kHalfOverflow).logical_and(x.abs().lt(INFINITY));

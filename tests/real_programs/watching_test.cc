@@ -506,7 +506,8 @@ TEST(Processes, AForkedWorkerNeitherHoldsTheRecordNorHangs) {
     auto run = watch(net, folder);
     run.batch().log("x", 1);
     for (size_t i = 0; i < workers.size(); ++i) {
-      if ((workers[i] = fork()) != 0) continue;
+      workers[i] = fork();
+      if (workers[i] != 0) continue;
       alarm(30);
       char byte = 0;
       ::close(pipe_ends[1]);

@@ -132,7 +132,7 @@ void FrameFile::work() {
     return options_.flush_interval() -
            std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - synced_at);
   };
-  while (!error_ && !(stopping_ && synced_ == appended_)) {
+  while (!error_ && (!stopping_ || synced_ != appended_)) {
     changed_.wait_for(lock, time_left(), [this] { return urgent_; });
     urgent_ = stopping_;
     const bool sync = std::exchange(must_sync_, false) || stopping_ || time_left().count() <= 0;
