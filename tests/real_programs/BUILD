@@ -15,6 +15,8 @@ torchtap_library(
 torchtap_test(
     name = "across_features_test",
     size = "medium",
+    # Some drawn graphs hold themselves in LibTorch alone. The test compares that with its twin's.
+    env = {"LSAN_OPTIONS": "detect_leaks=0"},
     tags = ["sanitize"],
     deps = [
         ":habits",

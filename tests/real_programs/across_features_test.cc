@@ -1,6 +1,6 @@
 // Draws a model, and a mix of hooks, recorders, swaps, checkpoints, autocast and exceptions.
 // Outputs and gradients must equal those of a twin that torchtap never touches, bit for bit.
-// TORCHTAP_CASES sets how many.
+// Its graphs must be freed whenever the twin's are. TORCHTAP_CASES sets how many.
 
 #include <cstdlib>
 #include <optional>
@@ -35,14 +35,15 @@ class DrawnModel : public nn::Module {
     TORCHTAP_HOOK_POINT(x);
     std::mt19937 random(seed_);
     program.clear();
-    side_losses_.clear();
+    side_losses.clear();
     Tensors pool = {x, x * 0.7};
     for (unsigned steps = 3 + (random() % 8); steps > 0; --steps) step(pool, random, 0);
-    pool.insert(pool.end(), side_losses_.begin(), side_losses_.end());
+    pool.insert(pool.end(), side_losses.begin(), side_losses.end());
     return pool;
   }
 
   std::string program;  // Of the latest call, for a failure's message.
+  Tensors side_losses;
   bool fails = false;
   bool has_checkpoints = true;
 
@@ -120,14 +121,13 @@ class DrawnModel : public nn::Module {
         if (depth == 2) return;
         return add(call({a, b}, random, [&](Tensors inner) {
           for (int n = 0; n < 3; ++n) step(inner, random, depth + 1);
-          for (const Tensor& each : inner) side_losses_.push_back(each * 0.1);
+          for (const Tensor& each : inner) side_losses.push_back(each * 0.1);
           return Tensors{inner.back(), inner[random() % inner.size()]};
         }));
     }
   }
 
   unsigned seed_;
-  Tensors side_losses_;
   nn::Linear first_ = register_module("first", nn::Linear(4, 4));
   nn::Linear second_ = register_module("second", nn::Linear(4, 4));
   nn::Identity identity_ = register_module("identity", nn::Identity());
@@ -143,8 +143,15 @@ class DrawnModel : public nn::Module {
 
 struct Outcome {
   int errors = 0;
+  bool is_spoilt = false;  // By a change in place of what the graph has saved.
   Tensors values;
   std::vector<int64_t> versions;
+  // A graph holds its input, so these tell whether it has been freed.
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> inputs;
+
+  auto graphs_alive() const {
+    return std::ranges::count_if(inputs, [](const auto& input) { return !input.expired(); });
+  }
 };
 
 // What both twins do.
@@ -167,6 +174,7 @@ Outcome train(DrawnModel& model, unsigned seed, const Habits& habits, const Tens
     model.fails = fails;
     torch::manual_seed(seed);
     const Tensor x = torch::randn({4, 4}).requires_grad_();
+    outcome.inputs.emplace_back(x.getIntrusivePtr());
     try {
       Tensors outputs;
       {
@@ -184,9 +192,11 @@ Outcome train(DrawnModel& model, unsigned seed, const Habits& habits, const Tens
       for (int pass = habits.passes; pass-- > 0;) loss.backward({}, pass > 0);
       outcome.values.push_back(x.grad());
     } catch (const c10::Error&) {
-      ++outcome.errors;  // Also where a change in place has spoilt the graph.
+      ++outcome.errors;
+      outcome.is_spoilt = !fails;
     }
   }
+  model.side_losses.clear();
   for (const Tensor& parameter : parameters) outcome.values.push_back(parameter.grad());
   outcome.values.push_back(torch::rand(1));
   return outcome;
@@ -254,6 +264,7 @@ TEST(AcrossFeatures, WatchingChangesNoBit) {
   const char* wanted = std::getenv("TORCHTAP_CASES");
   const unsigned cases = wanted == nullptr ? 300 : std::stoul(wanted);
   unsigned whole = 0;
+  unsigned cyclic = 0;
   unsigned differing = 0;
   for (unsigned seed = 0; seed < cases && differing < 10; ++seed) {
     std::mt19937 random(~seed);
@@ -264,15 +275,22 @@ TEST(AcrossFeatures, WatchingChangesNoBit) {
     const Outcome expected = train(twin, seed, habits, weights.values(),
                                    [&](const Tensor& x) { return twin.forward(x); });
     const Outcome actual = train_watched(seed, habits, weights, random);
+    variable({1}).sum().backward();  // The engine keeps what a failed pass left until the next.
     whole += expected.errors == 0 ? 1 : 0;
     const bool agree = actual.errors == expected.errors && actual.versions == expected.versions &&
+                       (expected.is_spoilt || actual.graphs_alive() <= expected.graphs_alive()) &&
                        std::ranges::equal(actual.values, expected.values, same_bits);
     EXPECT_TRUE(agree) << "seed " << seed << ", autocast " << habits.autocast << ", penalty "
                        << habits.penalty << ", errors " << actual.errors << " against "
-                       << expected.errors << ":" << twin.program;
+                       << expected.errors << ", graphs alive " << actual.graphs_alive()
+                       << " against " << expected.graphs_alive() << ":" << twin.program;
+    cyclic += expected.graphs_alive() > 0 ? 1 : 0;
     differing += agree ? 0 : 1;
   }
-  std::cout << whole << " of " << cases << " cases ran without any error.\n";
+  std::cout << whole << " of " << cases
+            << " cases ran without any error. LibTorch alone left a graph alive in " << cyclic
+            << ".\n";
+  EXPECT_LT(cyclic, cases / 3);
   EXPECT_GT(whole, cases / 3);
 }
 

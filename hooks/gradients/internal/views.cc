@@ -13,6 +13,7 @@
 #include <torch/library.h>
 
 #include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
 #include "torchtap/base/libtorch/dispatch_key.h"
 #include "torchtap/base/libtorch/reliance.h"
 
@@ -63,10 +64,34 @@ void note_dropped(const std::shared_ptr<const WatchedView>& view, const Edge& ne
   }
 }
 
+// A tap holds the regions of all its outputs, so a region must hold no node. Its replay is copied
+// with this set, which leaves out the watching of the views that it was taken from.
+constinit thread_local bool copies_for_region = false;
+
+class RegionReplay final : public autograd::ViewFunc {
+ public:
+  explicit RegionReplay(RegionPtr region) : region_(std::move(region)) {}
+  at::Tensor operator()(const at::Tensor& of) const override { return region_->in(of); }
+  std::unique_ptr<ViewFunc> clone_and_set(
+      std::optional<std::vector<c10::SymInt>> /*symints*/,
+      std::optional<std::vector<at::Tensor>> /*tensors*/) const override {
+    return std::make_unique<RegionReplay>(region_);
+  }
+
+ private:
+  RegionPtr region_;
+};
+
+std::unique_ptr<autograd::ViewFunc> replay_for_region(const autograd::ViewInfo& info) {
+  copies_for_region = true;
+  const absl::Cleanup reset = [] { copies_for_region = false; };
+  return info.view_fn_ ? info.view_fn_->clone_and_set() : nullptr;
+}
+
 class WatchingReplay final : public autograd::ViewFunc {
  public:
   at::Tensor operator()(const at::Tensor& of) const override {
-    at::Tensor replayed = view->region->in(of);
+    at::Tensor replayed = wrapped ? (*wrapped)(of) : view->region->in(of);
     // Autograd also replays views on gradients.
     if (of.unsafeGetTensorImpl() != base._unsafe_get_target() || !replayed.requires_grad())
       return replayed;
@@ -87,16 +112,19 @@ class WatchingReplay final : public autograd::ViewFunc {
   std::unique_ptr<ViewFunc> clone_and_set(
       std::optional<std::vector<c10::SymInt>> /*symints*/,
       std::optional<std::vector<at::Tensor>> /*tensors*/) const override {
-    return std::make_unique<WatchingReplay>(view, base, keeps_node, at::Tensor());
+    if (copies_for_region) return std::make_unique<RegionReplay>(view->region);
+    return std::make_unique<WatchingReplay>(wrapped, view, base, keeps_node, at::Tensor());
   }
 
-  WatchingReplay(std::shared_ptr<const WatchedView> view, WeakTensor base, bool keeps_node,
-                 at::Tensor original)
-      : view(std::move(view)),
+  WatchingReplay(std::shared_ptr<const ViewFunc> wrapped, std::shared_ptr<const WatchedView> view,
+                 WeakTensor base, bool keeps_node, at::Tensor original)
+      : wrapped(std::move(wrapped)),
+        view(std::move(view)),
         base(std::move(base)),
         keeps_node(keeps_node),
         original(std::move(original)) {}
 
+  const std::shared_ptr<const ViewFunc> wrapped;  // The replay that the view had, if any.
   const std::shared_ptr<const WatchedView> view;
   const WeakTensor base;
   // For a twin whose original does not get a new node itself, or whose region cannot be told.
@@ -112,11 +140,12 @@ const WatchingReplay* replay_of(const at::Tensor& tensor) {
 RegionPtr watch(const at::Tensor& tensor, autograd::ViewInfo& info, const at::Tensor& original) {
   require(Reliance::kViewReplay);
   const at::Tensor& base = info.base_;
-  const auto region = std::make_shared<Region>(Region{
-      info.view_fn_ ? info.view_fn_->clone_and_set() : nullptr, at::DimVector(tensor.sizes()),
-      at::DimVector(tensor.strides()), at::DimVector(base.strides()),
-      tensor.storage_offset() - base.storage_offset(), may_overlap_itself(tensor)});
+  const auto region = std::make_shared<Region>(
+      Region{replay_for_region(info), at::DimVector(tensor.sizes()),
+             at::DimVector(tensor.strides()), at::DimVector(base.strides()),
+             tensor.storage_offset() - base.storage_offset(), may_overlap_itself(tensor)});
   info.view_fn_ = std::make_unique<WatchingReplay>(
+      info.view_fn_ ? info.view_fn_->clone_and_set() : nullptr,
       std::make_shared<WatchedView>(
           WatchedView{region, gradient_edge(tensor), gradient_edge(base)}),
       WeakTensor(base.getIntrusivePtr()),
