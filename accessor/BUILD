@@ -58,6 +58,7 @@ torchtap_library(
         "//base/libtorch:reliance",
         "//hooks:hook_point",
         "//hooks:register",
+        "//hooks/gradients:tap",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:hookable",

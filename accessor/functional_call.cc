@@ -14,6 +14,7 @@
 #include "torchtap/accessor/machinery/substitution.h"
 #include "torchtap/base/libtorch/autograd.h"
 #include "torchtap/base/libtorch/reliance.h"
+#include "torchtap/hooks/gradients/tap.h"
 #include "torchtap/tree/path.h"
 
 namespace torchtap::internal {
@@ -169,8 +170,10 @@ class FunctionalCall {
         pending.push_back(node);
       }
     };
-    for (const at::Tensor* output : outputs)
+    for (const at::Tensor* output : outputs) {
+      look_early(*output);
       reach(output->defined() ? output->grad_fn().get() : nullptr);
+    }
     while (!pending.empty()) {
       autograd::Node& node = *pending.back();
       pending.pop_back();

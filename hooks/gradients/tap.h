@@ -8,9 +8,8 @@
 // 2. A tap lives in the notes of its call's output nodes, and so dies with the graph. It holds the
 //    edges of the inputs, which are older, and never a node that holds it.
 // 3. A *contribution* is what one node sends along one edge. An input's gradient is the sum of
-// those
-//    that nodes made inside the call send to its edge, and an output's of those from outside.
-//    "internal/pass.cc" adds up copies of them, beside the engine's own sum.
+//    those that nodes made inside the call send to its edge, and an output's of those from
+//    outside. "internal/pass.cc" adds up copies of them, beside the engine's own sum.
 // 4. Only if a listener replaces a gradient is the engine's sum exchanged for another.
 //
 // A lone output needs none of that: its node is handed exactly its gradient. "internal/views.h"
@@ -55,6 +54,9 @@ inline size_t count_needing_gradient(Tensors tensors) {
                                [](const at::Tensor* each) { return needs_gradient(*each); });
 }
 
+// Comes before any look at the history of a user's tensor. See Note [Early nodes].
+void look_early(const at::Tensor& tensor);
+
 std::shared_ptr<Tap> make_tap(std::unique_ptr<GradientListener> listener);
 
 // Whether the tensor at `index` has the history of an earlier one, so that only a twin can tell
@@ -68,8 +70,8 @@ void tap_inputs(Tap& tap, Tensors inputs);
 // `first_node` is the sequence number at which the call began.
 void separate_outputs(Tensors outputs, Tensors inputs, uint64_t first_node);
 
-// After `separate_outputs`. `has_siblings`
-// says that the call has other outputs, which this one may feed.
+// After `separate_outputs`. `has_siblings` says that the call has other outputs, which this one
+// may feed.
 void tap_outputs(const std::shared_ptr<Tap>& tap, Tensors outputs, uint64_t first_node,
                  bool has_siblings);
 

@@ -266,7 +266,13 @@ TEST(AcrossFeatures, WatchingChangesNoBit) {
   unsigned whole = 0;
   unsigned cyclic = 0;
   unsigned differing = 0;
-  for (unsigned seed = 0; seed < cases && differing < 10; ++seed) {
+  // First the seeds where functional_call returns a changed view from a model with a checkpoint.
+  std::vector<unsigned> seeds = {11497, 11630, 14617, 18802};
+  for (unsigned seed = 0; seeds.size() < cases; ++seed) {
+    if (std::ranges::count(seeds.begin(), seeds.begin() + 4, seed) == 0) seeds.push_back(seed);
+  }
+  for (const unsigned seed : seeds) {
+    if (differing == 10) break;
     std::mt19937 random(~seed);
     const Habits habits(random);
     torch::manual_seed(seed);

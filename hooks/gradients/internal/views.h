@@ -52,9 +52,6 @@ struct WatchedView {
   Edge edge, base_edge;  // As they were when the view was tapped.
 };
 
-// Call it before anything that reads the tensor's node.
-void look_early(const at::Tensor& tensor);
-
 // The edge of the cast that autocast keeps for the tensor. Not valid if it keeps none.
 Edge cached_cast(const at::Tensor& tensor);
 
