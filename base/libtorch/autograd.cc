@@ -1,5 +1,7 @@
 #include "torchtap/base/libtorch/autograd.h"
 
+#include <atomic>
+
 #include <torch/csrc/autograd/engine.h>
 #include <torch/version.h>
 
@@ -45,13 +47,14 @@ class WrappingEngine final : public autograd::Engine {
   PassWrapper wrapper_;
 };
 
-WrappingEngine* engine = nullptr;  // Never destroyed: passes may run until the process ends.
+// Never destroyed: passes may run until the process ends.
+constinit std::atomic<WrappingEngine*> engine = nullptr;
 
 }  // namespace
 
 void wrap_backward_passes(PassWrapper wrapper) {
   engine = new WrappingEngine(autograd::Engine::get_default_engine(), wrapper);
-  autograd::set_default_engine_stub([]() -> autograd::Engine& { return *engine; });
+  autograd::set_default_engine_stub([]() -> autograd::Engine& { return *engine.load(); });
 }
 
 }  // namespace torchtap::internal
