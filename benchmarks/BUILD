@@ -9,6 +9,7 @@ cc_binary(
         "recording.cc",
         "scaling.cc",
         "stats.cc",
+        "training.cc",
     ],
     deps = [
         ":plain",

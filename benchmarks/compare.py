@@ -21,6 +21,7 @@ GROUPS = {
     "recording": (3.0, True),
     "records": (0.1, False),
     "scaling": (0.2, False),
+    "training": (1.0, False),
 }
 # The allocator settings that plain.cc explains.
 PEER_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}

@@ -16,6 +16,7 @@
 namespace torchtap {
 
 class Context;
+class State;
 
 // A callback that got a start event gets its end event, on every way out. One whose start event
 // threw does not.
@@ -47,6 +48,16 @@ class Callback {
   // Callbacks run by rising order, and then in the order that they were added.
   virtual int order() const { return 0; }
 
+  // Those that say true get their end events in reverse order, as scopes end. It suits one that
+  // changes something at a start event, and puts it back at the end. Like `order`, it is asked
+  // once.
+  virtual bool nests() const { return false; }
+
+  // For checkpoints. Saving happens between batches, and loading just after start_run. A callback
+  // is known by its name in the list, and loads only if it has saved something.
+  virtual void save_state(State& /*state*/) const {}
+  virtual void load_state(const State& /*state*/) {}
+
   // While any suspension lives, the callback gets only start_run and the ends of what it started.
   Suspension suspend() { return Suspension(suspensions_); }
   bool suspended() const { return *suspensions_ > 0; }
@@ -63,6 +74,10 @@ class Callback {
   virtual void end_forward(Context& /*context*/) {}
   virtual void start_loss(Context& /*context*/) {}
   virtual void end_loss(Context& /*context*/) {}
+
+  // After a training batch, a validation pass or an epoch has ended without an error, when its
+  // metrics are whole and the step has advanced.
+  virtual void between_batches(Context& /*context*/) {}
 
   // An `after` event fires only if the action was carried out.
   virtual void before_backward(Context& /*context*/) {}

@@ -6,6 +6,7 @@
 #include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/internal/loop.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap {
 
@@ -37,7 +38,8 @@ void CallbackList::add(const std::string& name, std::shared_ptr<Callback> callba
                 member->name, "'.");
   }
   const int order = callback->order();
-  const auto member = std::make_shared<Member>(Member{name, std::move(callback), order});
+  const bool nests = callback->nests();
+  const auto member = std::make_shared<Member>(Member{name, std::move(callback), order, nests});
   auto members = std::make_shared<Members>(*roster_->members);
   members->insert(std::ranges::upper_bound(*members, order, {}, &Member::order), member);
   roster_->members = std::move(members);
@@ -111,7 +113,13 @@ std::function<Records()> CallbackList::records_later() const {
 }
 
 RunScope CallbackList::run(torch::nn::Module& model, const RunOptions& options) {
-  return {std::make_shared<internal::Loop>(roster_, model, options), internal::Level::kRun};
+  const std::shared_ptr<torch::nn::Module> unowned(std::shared_ptr<void>(), &model);
+  return {std::make_shared<internal::Loop>(roster_, unowned, options), internal::Level::kRun};
+}
+
+RunScope CallbackList::run(const NamedModels& models, const RunOptions& options) {
+  return {std::make_shared<internal::Loop>(roster_, internal::gather(models), options),
+          internal::Level::kRun};
 }
 
 }  // namespace torchtap

@@ -78,6 +78,7 @@ class CallbackList {
 
   // Fires start_run now, and end_run when the scope dies. The model must outlive the scope.
   RunScope run(torch::nn::Module& model, const RunOptions& options = {});
+  RunScope run(const NamedModels& models, const RunOptions& options = {});
 
   // Errors from end events that could not be thrown, because another was under way.
   const std::vector<std::exception_ptr>& suppressed_errors() const {

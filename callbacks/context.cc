@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/messages.h"
 #include "torchtap/callbacks/run_record/metric_log.h"
 
 namespace torchtap {
@@ -13,7 +15,29 @@ std::string Context::who() const {
 torch::optim::Optimizer& Context::optimizer() const {
   TORCH_CHECK(has_optimizer(), who(), " needs the optimizer. Start the run with ",
               "callbacks.run(model, tt::RunOptions().optimizer(&optimizer)).");
-  return *optimizer_;
+  return acting_ != nullptr ? *acting_ : *optimizers().front().value;
+}
+
+torch::optim::Optimizer& Context::optimizer(const std::string& name) const {
+  const auto found = std::ranges::find(optimizers(), name, &Named<torch::optim::Optimizer>::name);
+  if (found == optimizers().end()) {
+    std::vector<std::string> names;
+    for (const auto& each : optimizers()) names.push_back(each.name);
+    TORCH_CHECK(false, who(), " needs the optimizer '", name, "', which the run lacks. ",
+                internal::nearest_names(name, names));
+  }
+  return *found->value;
+}
+
+torch::nn::Module& Context::model(const std::string& name) const {
+  const internal::ChildDict& models = internal::children_of(model());
+  TORCH_CHECK(models.contains(name), who(), " needs the model '", name, "', which the run lacks. ",
+              internal::nearest_names(name, models.keys()));
+  return *models[name];
+}
+
+std::optional<double> Context::metric(std::string_view name, Phase phase) const {
+  return read_metric_(name, phase);
 }
 
 const at::Tensor& Context::loss() const {
@@ -47,8 +71,10 @@ void Context::cancel(Cancel what) {
   TORCH_CHECK(what != Cancel::kBatch || in_batch_, who(), " cancels the batch outside any batch.");
   TORCH_CHECK(what != Cancel::kEpoch || in_epoch_, who(),
               " cancels the epoch, but the loop has none. Open one with run.epoch().");
-  // Outside an event, there is no telling whether the loop has run backward.
-  gradients_pending_ |= callback_name_ == nullptr;
+  // Outside an event, there is no telling whether the loop has run backward. Nor is there at the
+  // end of a batch, in a loop that calls `backward` itself.
+  gradients_pending_ |=
+      callback_name_ == nullptr || (what == Cancel::kBatch && ending_batch_ && !sees_backward_);
   cancelled_ = std::max(cancelled_, what);
 }
 

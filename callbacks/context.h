@@ -5,25 +5,22 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
+#include "torchtap/callbacks/step_account.h"
 #include "torchtap/records/phase.h"
-
-namespace torch::nn {
-class Module;
-}  // namespace torch::nn
-namespace torch::optim {
-class Optimizer;
-}  // namespace torch::optim
 
 namespace torchtap {
 namespace internal {
 class Loop;
 class MetricLog;
+class Resumption;
 class RunRecord;
 }  // namespace internal
 
@@ -32,11 +29,20 @@ enum class Cancel : uint8_t { kNothing, kBatch, kEpoch, kRun };
 
 class Context {
  public:
-  torch::nn::Module& model() const { return *model_; }
+  // Of several named models, the first form gives a module that holds them all.
+  torch::nn::Module& model() const { return account_->model(); }
+  torch::nn::Module& model(const std::string& name) const;
 
-  // The loop may not supply these two. Asking then throws, naming the callback and the remedy.
-  bool has_optimizer() const { return optimizer_ != nullptr; }
+  // The loop may not supply an optimizer or a loss. Asking then throws, naming the callback and the
+  // remedy. Of several optimizers, the plain form gives the one whose step or zero_grad is under
+  // way, and otherwise the first.
+  bool has_optimizer() const { return account_ != nullptr && !optimizers().empty(); }
   torch::optim::Optimizer& optimizer() const;
+  torch::optim::Optimizer& optimizer(const std::string& name) const;
+  const NamedOptimizers& optimizers() const { return account_->optimizers(); }
+  // What the step under way touches, each once, or outside a step what any would: the optimizer's
+  // parameters, and without one the model's.
+  std::vector<at::Tensor> parameters() const { return account_->parameters(acting_); }
   bool has_loss() const { return loss_.defined(); }
   const at::Tensor& loss() const;
 
@@ -47,6 +53,10 @@ class Context {
   // The batch's number within its epoch or validation pass, and the epoch's length if known.
   int64_t batch() const { return phase_ == Phase::kTrain ? train_batch_ : validation_batch_; }
   std::optional<int64_t> batches_in_epoch() const { return batches_in_epoch_; }
+  // The step at which the run will end, if that is known.
+  std::optional<int64_t> last_step() const { return last_step_; }
+  // False in a run that only validates.
+  bool trains() const { return trains_; }
   // The factor by which the loop multiplies the loss before backward.
   double loss_scale() const { return loss_scale_; }
 
@@ -57,14 +67,18 @@ class Context {
   void log(std::string_view name, double value, double weight = 1) const;
   void log(std::string_view name, const at::Tensor& value, double weight = 1) const;
 
+  // The metric's latest point, or none. That of a batch or a validation pass is there from
+  // between_batches on. It waits for a device, and with ranks, all must ask at the same point.
+  std::optional<double> metric(std::string_view name, Phase phase = Phase::kTrain) const;
+
   // In start_run: has the run count its steps from at least `step`.
   void resume_from(int64_t step);
 
   // In before_backward, before_step, before_zero_grad and start_validation: skips that action.
   void veto();
   // Skips the rest of the batch, epoch or run. End events still fire. In validation, kEpoch ends
-  // the validation pass and its epoch. A batch that is cancelled after backward has the model's
-  // gradients cleared, those accumulated from earlier batches too.
+  // the validation pass and its epoch. A batch that is cancelled after backward has the gradients
+  // of the run's models and optimizers cleared, those accumulated from earlier batches too.
   void cancel(Cancel what);
   Cancel cancelled() const { return cancelled_; }
 
@@ -73,27 +87,36 @@ class Context {
   bool failed() const { return failed_; }
   std::exception_ptr exception() const { return exception_; }
 
+  // For torchtap's own callbacks.
+  internal::StepAccount& account() const { return *account_; }
+  internal::RunRecord& record() const { return *record_; }
+  internal::Resumption& resumption() const { return *resumption_; }
+  void set_last_step(int64_t step) { last_step_ = step; }
+
  private:
   friend class internal::Loop;
+  friend class internal::Resumption;
   friend class internal::RunRecord;
-  friend class Recorder;
   bool in_pass() const { return in_batch_ || phase_ == Phase::kValidation; }
   std::string who() const;
 
-  torch::nn::Module* model_ = nullptr;
-  torch::optim::Optimizer* optimizer_ = nullptr;
+  internal::StepAccount* account_ = nullptr;
+  torch::optim::Optimizer* acting_ = nullptr;
+  internal::Resumption* resumption_ = nullptr;
   internal::RunRecord* record_ = nullptr;
   internal::MetricLog* log_ = nullptr;
+  std::function<std::optional<double>(std::string_view, Phase)> read_metric_;
   at::Tensor loss_;
   int64_t step_ = 0, epoch_ = 0, train_batch_ = 0, validation_batch_ = 0;
-  std::optional<int64_t> batches_in_epoch_;
+  std::optional<int64_t> batches_in_epoch_, last_step_;
   Phase phase_ = Phase::kTrain;
   double loss_scale_ = 1;
   const std::string* callback_name_ = nullptr;
-  bool started_ = false, in_batch_ = false, in_epoch_ = false;
+  bool trains_ = true, started_ = false, in_batch_ = false, in_epoch_ = false;
   bool may_veto_ = false, vetoed_ = false;
   Cancel cancelled_ = Cancel::kNothing;
   bool gradients_pending_ = false;  // This batch may have added to the gradients.
+  bool sees_backward_ = false, ending_batch_ = false;
   bool failed_ = false;
   std::exception_ptr exception_;
 };

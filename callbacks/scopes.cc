@@ -8,6 +8,20 @@
 namespace torchtap {
 
 using internal::Level;
+using torch::optim::Optimizer;
+using Action = internal::Loop::Action;
+
+namespace {
+
+// Returns whether the action was carried out for all.
+bool for_each_optimizer(const Context& context, absl::FunctionRef<bool(Optimizer&)> action) {
+  context.optimizer();  // Throws if there is none.
+  bool all = true;
+  for (const auto& each : context.optimizers()) all &= action(*each.value);
+  return all;
+}
+
+}  // namespace
 
 Scope::Scope(std::shared_ptr<internal::Loop> loop, Level level)
     : loop_(std::move(loop)),
@@ -66,22 +80,41 @@ void BatchScope::count_loading(std::chrono::steady_clock::time_point since) {
 bool BatchScope::backward(const at::Tensor& loss) {
   // What goes into backward has been multiplied by the loss scale.
   if (!context().has_loss()) loop().set_loss(loss, 1, context().loss_scale());
-  return loop().attempt(internal::Loop::Action::kBackward, [&] { loss.backward(); });
+  return loop().attempt(Action::kBackward, nullptr, [&] { loss.backward(); });
 }
 
 bool BatchScope::step(absl::FunctionRef<void()> own_step) {
-  return loop().attempt(internal::Loop::Action::kStep, own_step);
+  return loop().attempt(Action::kStep, nullptr, own_step);
+}
+
+bool BatchScope::step(Optimizer& optimizer) {
+  return loop().attempt(Action::kStep, &optimizer, [&] { internal::take_step(optimizer); });
+}
+
+bool BatchScope::step(Optimizer& optimizer, absl::FunctionRef<at::Tensor()> closure) {
+  return loop().attempt(Action::kStep, &optimizer,
+                        [&] { internal::take_step(optimizer, closure); });
+}
+
+bool BatchScope::zero_grad(Optimizer& optimizer) {
+  return loop().attempt(Action::kZeroGrad, &optimizer,
+                        [&] { internal::clear_gradients(optimizer); });
 }
 
 bool BatchScope::step() {
-  torch::optim::Optimizer& optimizer = context().optimizer();
-  return step([&] { internal::take_step(optimizer); });
+  return for_each_optimizer(context(), [&](Optimizer& each) { return step(each); });
 }
 
 bool BatchScope::zero_grad() {
-  torch::optim::Optimizer& optimizer = context().optimizer();
-  return loop().attempt(internal::Loop::Action::kZeroGrad,
-                        [&] { internal::clear_gradients(optimizer); });
+  return for_each_optimizer(context(), [&](Optimizer& each) { return zero_grad(each); });
+}
+
+void BatchScope::average_gradients() {
+  loop().context().account().average(nullptr, context().loss_scale());
+}
+
+void BatchScope::average_gradients(Optimizer& optimizer) {
+  loop().context().account().average(&optimizer, context().loss_scale());
 }
 
 Scope RunScope::epoch(std::optional<int64_t> num_batches) {
@@ -90,7 +123,13 @@ Scope RunScope::epoch(std::optional<int64_t> num_batches) {
 }
 
 BatchScope RunScope::batch() { return {shared_loop(), Level::kBatch}; }
-Scope RunScope::validation() { return {shared_loop(), Level::kValidation}; }
+Scope RunScope::validation() { return validation(Modes::kAsTheyAre); }
+
+Scope RunScope::validation(Modes modes) {
+  shared_loop()->set_validation_modes(modes);
+  return {shared_loop(), Level::kValidation};
+}
+
 void RunScope::set_loss_scale(double scale) { loop().set_loss_scale(scale); }
 CallbackList& RunScope::callbacks() const { return shared_loop()->callbacks(); }
 Records RunScope::records() const { return shared_loop()->record().records(); }

@@ -42,8 +42,22 @@ struct RunOptions : internal::WithFirstStep<RunOptions> {
   using OptimizerPointer = torch::optim::Optimizer*;
 
   TORCH_ARG(OptimizerPointer, optimizer) = nullptr;
+  // In place of `optimizer`, for a run that has several.
+  TORCH_ARG(NamedOptimizers, optimizers);
   // The factor by which the loop multiplies its loss. Recorders divide gradients by it.
   TORCH_ARG(double, loss_scale) = 1;
+  // The step at which the loop will stop, from which the progress bar tells the time left.
+  TORCH_ARG(std::optional<int64_t>, last_step);
+  // A run that only validates has no training batch. Callbacks that steer training, such as
+  // Checkpointer, stay out of it.
+  TORCH_ARG(bool, trains) = true;
+};
+
+// What a validation pass does to the model.
+enum class Modes : uint8_t {
+  kAsTheyAre,
+  // Eval mode without gradients, inside the pass's events. Each module then gets its own mode back.
+  kEval,
 };
 
 class [[nodiscard]] Scope {
@@ -112,11 +126,22 @@ class [[nodiscard]] BatchScope : public Scope {
   }
 
   // Each does nothing, and returns false, if a callback vetoes it or the batch is cancelled. The
-  // plain forms of the last two use the run's optimizer.
+  // forms without an optimizer take each of the run's in turn. Callbacks take the gradients at a
+  // step for those that it will use, so undo a loss scale first.
   bool backward(const at::Tensor& loss);
   bool step();
+  bool step(torch::optim::Optimizer& optimizer);
   bool step(absl::FunctionRef<void()> own_step);
   bool zero_grad();
+  bool zero_grad(torch::optim::Optimizer& optimizer);
+  // For LBFGS and its like. The closure may use the functions of this scope, and returns the loss.
+  // The batch's loss stays the first.
+  bool step(torch::optim::Optimizer& optimizer, absl::FunctionRef<at::Tensor()> closure);
+
+  // Once before a step: divides the optimizer's gradients by the loss scale, and by the number of
+  // batches that have gone through `backward` since its last step.
+  void average_gradients();
+  void average_gradients(torch::optim::Optimizer& optimizer);
 
  private:
   void run_forward(absl::FunctionRef<void()> function);
@@ -134,6 +159,7 @@ class [[nodiscard]] RunScope : public Scope {
   //
   //   if (auto validation = run.validation()) { auto batch = run.batch(); ... }
   Scope validation();
+  Scope validation(Modes modes);
 
   // For a scale that changes during the run. Call it before the batch that it applies to.
   void set_loss_scale(double scale);

@@ -1,28 +1,65 @@
 #include "torchtap/callbacks/torch_calls.h"
 
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
+#include <torch/optim/lbfgs.h>
 
 #include "torchtap/tree/eval_scope.h"
 
 namespace torchtap::internal {
+namespace {
 
-void clear_gradients(torch::nn::Module& model) { model.zero_grad(); }
+struct Models : Module {};
+
+}  // namespace
+
+void clear_gradients(Module& model) { model.zero_grad(); }
 void clear_gradients(torch::optim::Optimizer& optimizer) { optimizer.zero_grad(); }
-void take_step(torch::optim::Optimizer& optimizer) { optimizer.step(); }
 
-void divide_gradients(torch::optim::Optimizer& optimizer, double divisor) {
-  const at::NoGradGuard no_grad;
-  for (const auto& group : optimizer.param_groups()) {
-    for (const at::Tensor& parameter : group.params()) {
-      if (parameter.grad().defined()) parameter.grad().div_(divisor);
-    }
+void take_step(torch::optim::Optimizer& optimizer, std::function<at::Tensor()> closure) {
+  optimizer.step(std::move(closure));
+}
+
+bool is_lbfgs(const torch::optim::Optimizer& optimizer) {
+  return dynamic_cast<const torch::optim::LBFGS*>(&optimizer) != nullptr;
+}
+
+void append_parameters(const torch::optim::Optimizer& optimizer, std::vector<at::Tensor>& to) {
+  for (const auto& group : optimizer.param_groups())
+    to.insert(to.end(), group.params().begin(), group.params().end());
+}
+
+size_t count_parameters(const torch::optim::Optimizer& optimizer) {
+  size_t count = 0;
+  for (const auto& group : optimizer.param_groups()) count += group.params().size();
+  return count;
+}
+
+void read_rates(const torch::optim::Optimizer& optimizer, std::vector<double>& rates) {
+  rates.clear();
+  try {
+    for (const auto& group : optimizer.param_groups()) rates.push_back(group.options().get_lr());
+  } catch (const c10::Error&) {
+    rates.clear();  // That is how a class of options says that it has no rate.
   }
 }
 
-void evaluate(torch::nn::Module& model, absl::FunctionRef<void()> action) {
-  const EvalScope scope(model);
-  action();
+void write_rates(torch::optim::Optimizer& optimizer, const std::vector<double>& rates) {
+  for (size_t i = 0; i < rates.size(); ++i)
+    optimizer.param_groups().at(i).options().set_lr(rates[i]);
 }
+
+std::shared_ptr<Module> gather(const NamedModels& models) {
+  TORCH_CHECK(!models.empty(), "A run needs at least one model.");
+  const auto root = std::make_shared<Models>();
+  for (const auto& [name, model] : models) {
+    TORCH_CHECK(
+        !name.empty() && name.find('.') == std::string::npos && !children_of(*root).contains(name),
+        "Cannot name a model '", name, "'. Give each a name of its own, without a dot.");
+    root->register_module(name, std::shared_ptr<Module>(owner_of(*model).lock(), model));
+  }
+  return root;
+}
+
+std::shared_ptr<void> evaluate(Module& model) { return std::make_shared<EvalScope>(model); }
 
 }  // namespace torchtap::internal

@@ -3,18 +3,35 @@
 #ifndef TORCHTAP_CALLBACKS_TORCH_CALLS_H_
 #define TORCHTAP_CALLBACKS_TORCH_CALLS_H_
 
-#include "absl/functional/function_ref.h"
-#include "torchtap/callbacks/context.h"
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "torchtap/callbacks/named.h"
 
 namespace torchtap::internal {
 
 void clear_gradients(torch::nn::Module& model);
 void clear_gradients(torch::optim::Optimizer& optimizer);
-void divide_gradients(torch::optim::Optimizer& optimizer, double divisor);
-void take_step(torch::optim::Optimizer& optimizer);
+void take_step(torch::optim::Optimizer& optimizer, std::function<at::Tensor()> closure = nullptr);
+bool is_lbfgs(const torch::optim::Optimizer& optimizer);
 
-// Runs `action` in eval mode without gradients, then gives each module its own mode back.
-void evaluate(torch::nn::Module& model, absl::FunctionRef<void()> action);
+// As the optimizer lists them, so a tied parameter may come twice.
+void append_parameters(const torch::optim::Optimizer& optimizer, std::vector<at::Tensor>& to);
+size_t count_parameters(const torch::optim::Optimizer& optimizer);
+
+// One for each parameter group. Reading gives none if the options have no rate.
+void read_rates(const torch::optim::Optimizer& optimizer, std::vector<double>& rates);
+void write_rates(torch::optim::Optimizer& optimizer, const std::vector<double>& rates);
+
+// A module that has the models as its children. Throws if a name is empty, dotted or repeated.
+std::shared_ptr<torch::nn::Module> gather(const NamedModels& models);
+
+// Eval mode without gradients, until the result dies. Each module then gets its own mode back.
+[[nodiscard]] std::shared_ptr<void> evaluate(torch::nn::Module& model);
 
 }  // namespace torchtap::internal
 

@@ -12,24 +12,49 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <torch/arg.h>
 
-#include "absl/functional/function_ref.h"
+#include "torchtap/callbacks/batches.h"
 #include "torchtap/callbacks/callback_list.h"
 
 namespace torchtap {
 
+// A step is a training batch here, as in `Context::step`. Those of `fit` count from its start,
+// which a run that resumes from a checkpoint shares with the one before.
 struct TrainerOptions : internal::WithFirstStep<TrainerOptions> {
-  TORCH_ARG(int64_t, epochs) = 1;
   // Batches for each optimizer step, which gets the mean of their gradients. The last step of an
   // epoch may have fewer.
   TORCH_ARG(int64_t, accumulate) = 1;
+  // Stops after so many steps, in mid-epoch if need be.
+  TORCH_ARG(std::optional<int64_t>, max_steps);
+  // Validates after every so many steps, in place of after each epoch.
+  TORCH_ARG(std::optional<int64_t>, validate_every);
+  // Multiplies the loss before backward, and divides the gradients again before the step.
+  TORCH_ARG(double, loss_scale) = 1;
+  // Gives an optimizer of your own a closure that computes the batch's loss and gradients anew.
+  // LBFGS always gets one.
+  TORCH_ARG(bool, closure) = false;
+
+ public:
+  // By default 1, or any number if there is `max_steps`.
+  TrainerOptions& epochs(int64_t count) {
+    epochs_ = count;
+    states_epochs_ = true;
+    return *this;
+  }
+  const int64_t& epochs() const noexcept { return epochs_; }
+  int64_t& epochs() noexcept { return epochs_; }
+  bool limits_epochs() const { return states_epochs_ || epochs_ != 1 || !max_steps(); }
+
+ private:
+  int64_t epochs_ = 1;
+  bool states_epochs_ = false;
 };
 
-// Means over the batches of one epoch. NaN where there were none.
+// Means over the examples of one epoch, and of its latest validation pass. NaN where there were
+// none.
 struct EpochLosses {
   double train;
   double validation;
@@ -50,63 +75,50 @@ class Trainer {
     context_->log(name, value, weight);
   }
 
+  // A batch counts in a mean loss by its number of examples. That is taken to be the first
+  // dimension of its target, its data, its first member or else the output. Where that is wrong,
+  // `forward` or `loss` says so here.
+  void set_batch_size(double examples);
+
   // A loader is any range of batches. `forward(batch)` returns the output, and
   // `loss(output, batch)` a scalar tensor. Training uses the modes that the modules are in.
   template <typename Loader, typename Forward, typename Loss>
   std::vector<EpochLosses> fit(Loader& train, Forward forward, Loss loss) {
-    return run(pass_over(train, forward, loss), std::nullopt);
+    internal::BatchesOf batches(train, forward, loss);
+    return run(batches, nullptr);
   }
 
-  // Also validates after each epoch, in eval mode and without gradients.
+  // Also validates, in eval mode and without gradients.
   template <typename Loader, typename ValidationLoader, typename Forward, typename Loss>
   std::vector<EpochLosses> fit(Loader& train, ValidationLoader& validation, Forward forward,
                                Loss loss) {
-    return run(pass_over(train, forward, loss), pass_over(validation, forward, loss));
+    if constexpr (internal::TorchLoader<Loader>) {
+      TORCH_CHECK(
+          !options_.validate_every() || static_cast<const void*>(&train) != &validation,
+          "One loader cannot serve for validation in the middle of its own epoch. Make a second.");
+    }
+    internal::BatchesOf batches(train, forward, loss);
+    internal::BatchesOf held_out(validation, forward, loss);
+    return run(batches, &held_out);
+  }
+
+  // One validation pass, in a run that does not train. Returns the mean loss.
+  template <typename Loader, typename Forward, typename Loss>
+  double validate(Loader& validation, Forward forward, Loss loss) {
+    internal::BatchesOf batches(validation, forward, loss);
+    return run_validation(batches);
   }
 
  private:
-  // Computes the loss of one batch. Undefined if the batch was cancelled first.
-  using Compute = absl::FunctionRef<at::Tensor(BatchScope&)>;
-  // Handles one batch, and returns whether to go on. `is_last` may fetch the next batch.
-  using Visit = absl::FunctionRef<bool(Compute compute, absl::FunctionRef<bool()> is_last)>;
-  using Pass = absl::FunctionRef<void(Visit)>;
-
-  template <typename Loader, typename Forward, typename Loss>
-  static auto pass_over(Loader& loader, Forward& forward, Loss& loss) {
-    return [&](Visit visit) {
-      auto it = loader.begin();
-      const auto end = loader.end();
-      while (it != end) {
-        bool advanced = false;
-        const auto is_last = [&] {
-          if (!std::exchange(advanced, true)) ++it;
-          return it == end;
-        };
-        const auto compute = [&](BatchScope& scope) {
-          if (scope.cancelled()) return at::Tensor();
-          auto&& batch = scope.load([&]() -> decltype(auto) { return *it; });
-          auto output = scope.forward([&] { return forward(batch); });
-          return scope.cancelled() ? at::Tensor() : scope.loss([&] { return loss(output, batch); });
-        };
-        if (!visit(compute, is_last)) break;
-        is_last();
-      }
-      // A torch::data loader refuses to start again until it has been read to its end.
-      if constexpr (requires { loader.options().batch_size; }) {
-        while (it != end) ++it;
-      }
-    };
-  }
-
-  std::vector<EpochLosses> run(Pass train, std::optional<Pass> validation);
-  double train_epoch(RunScope& run, const Scope& epoch, Pass pass);
-  double validate(RunScope& run, Pass pass);
+  std::vector<EpochLosses> run(internal::Batches& train, internal::Batches* validation);
+  double run_validation(internal::Batches& validation);
 
   torch::nn::Module& model_;
   torch::optim::Optimizer& optimizer_;
   TrainerOptions options_;
   CallbackList callbacks_;
   const Context* context_ = nullptr;
+  std::optional<double> examples_;  // Of the current batch.
 };
 
 }  // namespace torchtap

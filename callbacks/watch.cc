@@ -6,6 +6,7 @@
 #include "torchtap/base/text_table.h"
 #include "torchtap/callbacks/recorders/hook_module.h"
 #include "torchtap/callbacks/recorders/parameter_recorder.h"
+#include "torchtap/callbacks/torch_calls.h"
 #include "torchtap/records/formats/record_reader.h"
 #include "torchtap/records/formats/record_writer.h"
 #include "torchtap/records/formats/tensorboard_writer.h"
@@ -112,32 +113,41 @@ void prepare(CallbackList& callbacks, const fs::path& folder, const WatchOptions
   if (options.prepare()) options.prepare()(callbacks);
 }
 
-RunScope start(torch::nn::Module& model, torch::optim::Optimizer* optimizer, const fs::path& folder,
+// The models are a module or `NamedModels`, and `root` has the paths that the run will have.
+template <typename Models>
+RunScope start(Models& models, torch::nn::Module& root, RunOptions run, const fs::path& folder,
                const WatchOptions& options) {
   // A slip in the selector must leave no file behind.
-  if (options.select() && !options.ranks()) select_leniently(model, options);
+  if (options.select() && !options.ranks()) select_leniently(root, options);
   CallbackList callbacks;
   prepare(callbacks, folder, options);
-  RunOptions run = RunOptions().optimizer(optimizer).loss_scale(options.loss_scale());
+  run.loss_scale(options.loss_scale()).last_step(options.last_step());
   if (options.states_first_step()) run.first_step(options.first_step());
-  return callbacks.run(model, run);
+  return callbacks.run(models, run);
 }
 
 }  // namespace
 
 RunScope watch(torch::nn::Module& model, torch::optim::Optimizer& optimizer, const fs::path& folder,
                const WatchOptions& options) {
-  return start(model, &optimizer, folder, options);
+  return start(model, model, RunOptions().optimizer(&optimizer), folder, options);
 }
 
 RunScope watch(torch::nn::Module& model, const fs::path& folder, const WatchOptions& options) {
-  return start(model, nullptr, folder, options);
+  return start(model, model, {}, folder, options);
+}
+
+RunScope watch(const NamedModels& models, const NamedOptimizers& optimizers, const fs::path& folder,
+               const WatchOptions& options) {
+  return start(models, *internal::gather(models), RunOptions().optimizers(optimizers), folder,
+               options);
 }
 
 void watch(CallbackList& callbacks, const fs::path& folder, const WatchOptions& options) {
-  TORCH_CHECK(!options.states_first_step() && options.loss_scale() == 1,
-              "tt::watch on a list starts no run, so it cannot take first_step or loss_scale. ",
-              "Give them in the RunOptions or TrainerOptions.");
+  TORCH_CHECK(
+      !options.states_first_step() && !options.last_step() && options.loss_scale() == 1,
+      "tt::watch on a list starts no run, so it cannot take first_step, last_step or loss_scale. ",
+      "Give them in the RunOptions or TrainerOptions.");
   prepare(callbacks, folder, options);
 }
 

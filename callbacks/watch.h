@@ -68,6 +68,7 @@ struct WatchOptions : internal::WithFirstStep<WatchOptions> {
 
   // As in RunOptions and CallbackList.
   TORCH_ARG(double, loss_scale) = 1;
+  TORCH_ARG(std::optional<int64_t>, last_step);
   TORCH_ARG(std::shared_ptr<Reducer>, ranks);
   TORCH_ARG(RunSettings, settings);
   // Called with the list before the run starts, to add callbacks and sinks of your own.
@@ -89,8 +90,12 @@ RunScope watch(torch::nn::Module& model, torch::optim::Optimizer& optimizer,
 RunScope watch(torch::nn::Module& model, const std::filesystem::path& folder,
                const WatchOptions& options = {});
 
+// For several models and optimizers. A model's name starts the paths of its modules.
+RunScope watch(const NamedModels& models, const NamedOptimizers& optimizers,
+               const std::filesystem::path& folder, const WatchOptions& options = {});
+
 // The same for every later run of a list, such as a Trainer's. Whoever starts those runs gives
-// `first_step` and `loss_scale`, so they are refused here.
+// `first_step`, `last_step` and `loss_scale`, so they are refused here.
 void watch(CallbackList& callbacks, const std::filesystem::path& folder,
            const WatchOptions& options = {});
 

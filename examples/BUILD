@@ -20,6 +20,17 @@ cc_binary(
 )
 
 cc_binary(
+    name = "gan",
+    srcs = ["gan.cc"],
+    deps = [
+        "//callbacks",
+        "//third_party:abseil",
+        "//third_party:torch",
+        "//tools:command_line",
+    ],
+)
+
+cc_binary(
     name = "grad_cam",
     srcs = ["grad_cam.cc"],
     deps = [

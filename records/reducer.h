@@ -42,6 +42,8 @@ class Reducer {
   virtual std::vector<MetricRecord> reduce_metrics(const std::vector<MetricRecord>& own) {
     return own;
   }
+  // The largest of the ranks' numbers. Throws on every rank unless they ask the same question.
+  virtual int64_t largest(const std::string& question, int64_t own) { return start(question, own); }
   virtual void finish() = 0;
 };
 

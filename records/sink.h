@@ -4,6 +4,7 @@
 #define TORCHTAP_RECORDS_SINK_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "torchtap/records/metric.h"
@@ -26,6 +27,11 @@ class Sink {
   virtual void write(std::shared_ptr<const StepRecord> record) = 0;
   // In the order of their steps. Those from a device or from several ranks come some batches late.
   virtual void write_metrics(const std::shared_ptr<const MetricRecord>& /*record*/) {}
+  // For checkpoints. Returns a function, for any thread, that waits until all that the sink has
+  // been given so far would outlast a crash.
+  virtual std::function<void()> barrier() {
+    return [] {};
+  }
   virtual void finish(int64_t next_step) = 0;
 };
 

@@ -98,3 +98,14 @@ torchtap_library(
         "//third_party:torch",
     ],
 )
+
+torchtap_library(
+    name = "optimizer_fields",
+    hdrs = ["optimizer_fields.h"],
+    deps = ["//third_party:torch"],
+)
+
+torchtap_library(
+    name = "loader_access",
+    hdrs = ["loader_access.h"],
+)

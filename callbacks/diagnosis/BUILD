@@ -19,6 +19,7 @@ torchtap_library(
     srcs = ["nan_tracer.cc"],
     hdrs = ["nan_tracer.h"],
     deps = [
+        "//callbacks:state",
         "//callbacks/recorders:recorder",
         "//hooks:register",
         "//third_party:abseil",

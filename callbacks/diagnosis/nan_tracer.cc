@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/callbacks/recorders/parameters.h"
+#include "torchtap/callbacks/state.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
@@ -13,11 +15,15 @@ namespace {
 
 // No parameter can have this name, since it holds a dot.
 constexpr const char* kGradInput = ".input";
+constexpr const char* kOutsideModel = ".optimizer";
 
 std::string place(const Source& source, const std::string& module) {
   if (source.direction == Direction::kForward) return "the output of " + module;
   if (source.name.empty()) return "the gradient that reaches " + module + " from the code after it";
   if (source.name == kGradInput) return "the input gradient that " + module + " computes";
+  if (source.name == kOutsideModel)
+    return absl::StrCat("the gradient of the optimizer's parameter ", source.output,
+                        ", which is not in the model");
   return absl::StrCat("the gradient of '", source.name, "' in ", module);
 }
 
@@ -61,18 +67,47 @@ HookHandle NanTracer::attach(const Selection& chosen) {
   return hooks;
 }
 
-void NanTracer::end_sample() {
-  const auto into = collector();
-  if (!into || into->settings.phase != Phase::kTrain) return;
+void NanTracer::add_gradients(Sample& into) const {
+  if (into.settings.phase != Phase::kTrain) return;
+  absl::flat_hash_set<const c10::TensorImpl*> seen;
   for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
-    into->add_summary({node, Direction::kBackward, 0, 0, name}, parameter.grad());
+    into.add_summary({node, Direction::kBackward, 0, 0, name}, parameter.grad());
+  }
+  if (!context().has_optimizer()) return;
+  internal::for_each_module(context().model(), [&](const torch::nn::Module& module) {
+    for (const auto& item : internal::parameters_of(module))
+      seen.insert(item->unsafeGetTensorImpl());
+  });
+  int32_t index = 0;
+  for (const at::Tensor& parameter : context().parameters()) {
+    if (!seen.contains(parameter.unsafeGetTensorImpl()))
+      into.add_summary({0, Direction::kBackward, index, 0, kOutsideModel}, parameter.grad());
+    ++index;
   }
 }
 
+void NanTracer::end_sample() {
+  if (const auto into = collector()) add_gradients(*into);
+}
+
+// A batch may take several steps, so the sample starts again after each check.
 void NanTracer::before_step(Context& context) {
   steered_ = true;
-  if (action_ == OnNonFinite::kReport) return commit_if_free(context);
+  const auto into = collector();
+  if (!into) return;
+  if (action_ == OnNonFinite::kReport && !is_free_to_commit(context)) return add_gradients(*into);
   commit(context);
+  sample_again(context, Extra::kIfUsed);
+}
+
+void NanTracer::save_state(State& state) const {
+  Recorder::save_state(state);
+  state.set("bad_steps", bad_steps());
+}
+
+void NanTracer::load_state(const State& state) {
+  Recorder::load_state(state);
+  if (findings().empty()) earlier_bad_steps_ = state.integer("bad_steps");
 }
 
 void NanTracer::conclude(Context& context, Reducer::Share& share) {
@@ -93,12 +128,15 @@ void NanTracer::conclude(Context& context, Reducer::Share& share) {
       name_of(context.phase()), finding.step,
       finding.rank ? absl::StrCat(" on rank ", *finding.rank) : "", place(bad->source, module),
       bad->stats.nans, bad->stats.infs, bad->stats.count);
-  bad_steps_ = bad_steps() + 1;
-  if (findings().size() < kMaxFindings) share.record.findings.push_back(finding);
+  if (!std::exchange(is_bad_, true)) {
+    bad_steps_ = (findings().empty() ? 0 : bad_steps_) + 1;
+    if (findings().size() < kMaxFindings) share.record.findings.push_back(finding);
+  }
 
   if (action_ == OnNonFinite::kStopRun) context.cancel(Cancel::kRun);
   if (action_ == OnNonFinite::kSkipStep && context.phase() == Phase::kTrain && !context.failed()) {
-    TORCH_CHECK(steered_, finding.message, " The NanTracer cannot skip the step, because the loop ",
+    TORCH_CHECK(steered_ || context.account().sees_steps(), finding.message,
+                " The NanTracer cannot skip the step, because the loop ",
                 "does not take it through batch.step().");
     context.cancel(Cancel::kBatch);
   }

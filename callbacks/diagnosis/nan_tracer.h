@@ -34,20 +34,24 @@ class NanTracer : public Recorder {
 
   // Null while all values have been finite.
   const Finding* first() const { return findings().empty() ? nullptr : findings().data(); }
-  int64_t bad_steps() const { return findings().empty() ? 0 : bad_steps_; }
+  int64_t bad_steps() const { return earlier_bad_steps_ + (findings().empty() ? 0 : bad_steps_); }
 
   void before_backward(Context& /*context*/) override { steered_ = true; }
   void before_step(Context& context) override;
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
 
  private:
   HookHandle attach(const Selection& chosen) override;
-  void begin_sample() override { steered_ = false; }
+  void begin_sample() override { steered_ = is_bad_ = false; }
+  void add_gradients(Sample& into) const;
   void end_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
 
   OnNonFinite action_;
-  int64_t bad_steps_ = 0;
-  bool steered_ = false;  // The loop goes through the scope's functions.
+  int64_t bad_steps_ = 0, earlier_bad_steps_ = 0;  // The latter are from before a checkpoint.
+  bool is_bad_ = false;                            // This batch has been reported.
+  bool steered_ = false;                           // The loop goes through the scope's functions.
 };
 
 }  // namespace torchtap

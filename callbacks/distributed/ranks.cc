@@ -14,7 +14,7 @@
 namespace torchtap {
 namespace {
 
-enum class Kind : int64_t { kStart, kStep, kMetrics, kFinish };
+enum class Kind : int64_t { kStart, kStep, kMetrics, kFinish, kQuestion };
 
 // What comes before the payload in each rank's buffer.
 struct Envelope {
@@ -33,6 +33,7 @@ struct Message {
 std::string describe(const Envelope& envelope) {
   if (envelope.kind == Kind::kStep)
     return c10::str("samples ", name_of(envelope.phase), " step ", envelope.step);
+  if (envelope.kind == Kind::kQuestion) return "is at a checkpoint";
   // A rank that has ended serves those that still have metrics to merge.
   return envelope.kind == Kind::kStart ? "starts a run" : "has ended its run, or samples nothing";
 }
@@ -90,6 +91,17 @@ class BackendRanks : public Reducer {
       merger.add(rank++, message.payload);
     }
     return merger.metrics();
+  }
+
+  int64_t largest(const std::string& question, int64_t own) override {
+    for (const Message& message :
+         exchange({Kind::kQuestion, own, Phase::kTrain, 0, question.size()}, question)) {
+      TORCH_CHECK(message.payload == question, "The ranks are out of step: this one asks ",
+                  question, ", but another ", message.payload,
+                  ". Give every rank the same batches and options.");
+      own = std::max(own, message.envelope.step);
+    }
+    return own;
   }
 
   // A rank that samples one batch too many meets this, and not silence.

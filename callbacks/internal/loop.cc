@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -47,20 +48,35 @@ void warn_suppressed(const std::exception_ptr& error) {
   }
 }
 
+NamedOptimizers optimizers_in(const RunOptions& options) {
+  if (options.optimizer() == nullptr) return options.optimizers();
+  TORCH_CHECK(options.optimizers().empty(),
+              "Give a run `optimizer` or `optimizers`, and not both.");
+  return {{"", *options.optimizer()}};
+}
+
 }  // namespace
 
-Loop::Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, const RunOptions& options)
-    : roster_(std::move(roster)), callbacks_(roster_) {
+Loop::Loop(std::shared_ptr<Roster> roster, std::shared_ptr<torch::nn::Module> model,
+           const RunOptions& options)
+    : roster_(std::move(roster)),
+      callbacks_(roster_),
+      model_(std::move(model)),
+      account_(*model_, optimizers_in(options)) {
   TORCH_CHECK(roster_->loop == nullptr, "This CallbackList is already in a run. End that first.");
   TORCH_CHECK(options.first_step() >= 0, "first_step must not be negative, and is ",
               options.first_step(), ".");
   set_loss_scale(options.loss_scale());
-  context_.model_ = &model;
-  context_.optimizer_ = options.optimizer();
+  context_.account_ = &account_;
+  context_.resumption_ = &resumption_;
   context_.step_ = options.first_step();
+  context_.last_step_ = options.last_step();
+  context_.trains_ = options.trains();
+  resumption_.note_start();
   record_ = std::make_shared<RunRecord>(context_, roster_->setup, options.states_first_step());
   context_.record_ = record_.get();
   context_.log_ = &record_->log();
+  context_.read_metric_ = std::bind_front(&RunRecord::latest_metric, record_.get());
   roster_->record = record_;
   roster_->loop = this;
 }
@@ -75,7 +91,7 @@ void Loop::set_loss_scale(double scale) {
 }
 
 void Loop::set_loss(const at::Tensor& loss, double weight, double scale) {
-  record_->loop_metrics().set_loss(loss, weight, scale);
+  if (!is_stepping_ || !context_.has_loss()) record_->loop_metrics().set_loss(loss, weight, scale);
   context_.loss_ = loss;
 }
 
@@ -100,6 +116,19 @@ void Loop::deliver_end(Member& member, Level level) {
   if (!member.is_in(level)) return;
   member.set_in(level, false);
   keep_error([&] { deliver(member, info(level).end); });
+}
+
+// Those that nest trade places, so that the first of them to start is the last to end.
+void Loop::deliver_ends(const Members& members, Level level) {
+  auto last = members.rbegin();
+  for (const auto& member : members) {
+    if (!member->nests) {
+      deliver_end(*member, level);
+      continue;
+    }
+    while (!(*last)->nests) ++last;
+    deliver_end(**last++, level);
+  }
 }
 
 void Loop::keep_error(absl::FunctionRef<void()> action) {
@@ -143,6 +172,7 @@ void Loop::settle() {
     if (member->removed || !is_open(Level::kRun)) continue;
     deliver(*member, &Callback::start_run);
     member->set_in(Level::kRun, true);
+    resumption_.hand_out_states();
   }
   if (delivering_ == 0 && context_.cancelled_ > announced_) {
     announced_ = context_.cancelled_;
@@ -175,6 +205,8 @@ void Loop::check_may_begin(Level level) const {
   TORCH_CHECK(!open_.empty(), "Cannot start a ", name, ": the run has ended.");
   TORCH_CHECK(open_.back() < level, "Cannot start a ", name, " inside a ", info(open_.back()).name,
               ". Let that scope end first.");
+  TORCH_CHECK(level != Level::kBatch || context_.trains_ || is_open(Level::kValidation),
+              "This run only validates, so its batches belong inside run.validation().");
   TORCH_CHECK(level <= Level::kBatch || is_open(Level::kBatch), "The batch has ended.");
   TORCH_CHECK(level == Level::kValidation || level > Level::kBatch ||
                   context_.cancelled_ == Cancel::kNothing,
@@ -190,13 +222,15 @@ void Loop::enter(Level level) {
   }
   if (level == Level::kEpoch) {
     context_.in_epoch_ = true;
-    context_.train_batch_ = 0;
+    context_.train_batch_ = resumption_.begin_epoch();
   } else if (level == Level::kValidation) {
     context_.phase_ = Phase::kValidation;
     context_.validation_batch_ = 0;
   } else if (level == Level::kBatch) {
     context_.in_batch_ = true;
     heeded_ = context_.gradients_pending_ = false;
+    if (context_.phase_ == Phase::kTrain) account_.begin_batch();
+    resumption_.begin_work();
   }
 }
 
@@ -207,8 +241,16 @@ void Loop::record_start(Level level) {
 }
 
 void Loop::record_ending(Level level) {
-  if (level == Level::kValidation) record_->ending_validation();
-  if (level == Level::kBatch) record_->ending_batch();
+  if (level == Level::kValidation) {
+    eval_mode_ = nullptr;
+    record_->ending_validation();
+  } else if (level == Level::kBatch) {
+    context_.ending_batch_ = true;
+    if (context_.phase_ == Phase::kTrain &&
+        (context_.cancelled_ != Cancel::kNothing || context_.failed_))
+      account_.drop_batch();
+    record_->ending_batch();
+  }
 }
 
 void Loop::record_end(Level level) {
@@ -230,14 +272,22 @@ void Loop::exit(Level level) {
     context_.phase_ = Phase::kTrain;
   } else if (level == Level::kBatch) {
     const bool training = context_.phase_ == Phase::kTrain;
-    if (context_.cancelled_ != Cancel::kNothing && context_.gradients_pending_)
-      clear_gradients(context_.model());
+    if (training && context_.cancelled_ != Cancel::kNothing && context_.gradients_pending_)
+      account_.clear_gradients();
+    if (training) account_.end_batch();
     if (context_.cancelled_ == Cancel::kBatch) announced_ = context_.cancelled_ = Cancel::kNothing;
-    context_.in_batch_ = false;
+    context_.in_batch_ = context_.ending_batch_ = false;
     context_.loss_.reset();
     context_.step_ += training ? 1 : 0;
     ++(training ? context_.train_batch_ : context_.validation_batch_);
   }
+}
+
+// See Note [Resting points].
+void Loop::rest() {
+  fire(&Callback::between_batches);
+  resumption_.rest(/*is_last=*/context_.cancelled_ == Cancel::kRun);
+  settle();
 }
 
 bool Loop::begin(Level level) {
@@ -258,8 +308,11 @@ bool Loop::begin(Level level) {
         deliver(*member, info(level).start);
         member->set_in(level, true);
       }
+      if (level == Level::kRun) resumption_.hand_out_states();
       settle();
       if (level == Level::kRun) record_->open();
+      if (level == Level::kValidation && validation_modes_ == Modes::kEval && !context_.vetoed_)
+        eval_mode_ = evaluate(*model_);
       if (level < Level::kBatch) record_->loop_metrics().start_waiting();
     });
   } catch (...) {
@@ -285,12 +338,16 @@ void Loop::end(Level level, bool unwinding) {
     }
     keep_error([&] { record_ending(innermost); });
     const auto members = roster_->members;
-    for (const auto& member : *members) deliver_end(*member, innermost);
+    deliver_ends(*members, innermost);
     keep_error([&] { settle(); });
     // What joined during the last end event is owed one too.
     if (innermost == Level::kRun && members != roster_->members) continue;
     keep_error([&] { record_end(innermost); });
     exit(innermost);
+    // A level that the end of an outer one cuts short is no place to rest.
+    if (innermost == level && level != Level::kRun && !context_.in_pass() && !context_.failed_ &&
+        errors_.empty())
+      keep_error([&] { rest(); });
   }
   std::exception_ptr first;
   if (!unwinding && !errors_.empty()) {
@@ -316,12 +373,23 @@ void Loop::within(Level level, absl::FunctionRef<void()> action) {
   end(level, false);
 }
 
-bool Loop::attempt(Action kind, absl::FunctionRef<void()> action) {
+bool Loop::attempt(Action kind, torch::optim::Optimizer* optimizer,
+                   absl::FunctionRef<void()> action) {
   const ActionEvents& events = kActions.at(static_cast<size_t>(kind));
   TORCH_CHECK(is_open(Level::kBatch), "The batch has ended.");
+  if (optimizer != nullptr) account_.index_of(*optimizer);
+  const bool is_step = kind == Action::kStep;
+  if (is_step) account_.note_attempt();
+  context_.sees_backward_ |= kind == Action::kBackward;
   if (is_cancelled(Cancel::kBatch)) return false;
   // A loop that gets as far as the step has run backward, through this class or not.
-  context_.gradients_pending_ |= kind == Action::kStep;
+  context_.gradients_pending_ |= is_step;
+  const absl::Cleanup restore = [this, acting = context_.acting_, stepping = is_stepping_] {
+    context_.acting_ = acting;
+    is_stepping_ = stepping;
+  };
+  if (optimizer != nullptr) context_.acting_ = optimizer;
+  if (is_step) record_->loop_metrics().settle_gradients();
   bool done = false;
   guarded([&] {
     context_.vetoed_ = false;
@@ -330,11 +398,21 @@ bool Loop::attempt(Action kind, absl::FunctionRef<void()> action) {
       const absl::Cleanup decided = [&] { context_.may_veto_ = false; };
       fire(events.before);
     }
-    if (is_cancelled(Cancel::kBatch) || context_.vetoed_) return;
-    context_.gradients_pending_ = kind != Action::kZeroGrad;
-    if (kind == Action::kStep) record_->loop_metrics().read_rates();
+    if (is_cancelled(Cancel::kBatch) || context_.vetoed_) {
+      if (is_step) account_.note_step(optimizer, /*taken=*/false);
+      return;
+    }
+    // Another optimizer may still hold what this batch has added.
+    context_.gradients_pending_ = kind != Action::kZeroGrad ||
+                                  (context_.gradients_pending_ && account_.optimizers().size() > 1);
+    if (is_step) record_->loop_metrics().begin_step();
+    is_stepping_ |= is_step;
     action();
     done = true;
+    if (kind == Action::kBackward && context_.phase_ == Phase::kTrain)
+      account_.note_backward(context_.loss_scale_);
+    if (is_step) account_.note_step(optimizer, /*taken=*/true);
+    if (kind == Action::kZeroGrad) account_.note_cleared(optimizer);
     if (events.after != nullptr) fire(events.after);
     // After the step, nothing is left that a cancellation should have stopped.
     heeded_ |= kind != Action::kBackward;

@@ -12,6 +12,7 @@
 #include "torchtap/callbacks/callback_list.h"
 #include "torchtap/callbacks/context.h"
 #include "torchtap/callbacks/internal/roster.h"
+#include "torchtap/callbacks/resumption.h"
 #include "torchtap/callbacks/run_record/run_record.h"
 
 namespace torchtap::internal {
@@ -21,7 +22,8 @@ class Loop {
   using Event = void (Callback::*)(Context&);
   enum class Action { kBackward, kStep, kZeroGrad };
 
-  Loop(std::shared_ptr<Roster> roster, torch::nn::Module& model, const RunOptions& options);
+  Loop(std::shared_ptr<Roster> roster, std::shared_ptr<torch::nn::Module> model,
+       const RunOptions& options);
   ~Loop();
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
@@ -34,6 +36,9 @@ class Loop {
   void set_loss_scale(double scale);
   void set_batches_in_epoch(std::optional<int64_t> count) { context_.batches_in_epoch_ = count; }
 
+  // For the next validation pass.
+  void set_validation_modes(Modes modes) { validation_modes_ = modes; }
+
   // Fires the start events, and returns false if one vetoed. If one throws, the level is ended.
   bool begin(Level level);
   // Fires every end event that is owed, for inner levels too. Throws the first error from them,
@@ -43,8 +48,9 @@ class Loop {
 
   // Runs `action` inside a level of the batch.
   void within(Level level, absl::FunctionRef<void()> action);
-  // Runs `action` between its events, unless it is vetoed or the batch is cancelled.
-  bool attempt(Action kind, absl::FunctionRef<void()> action);
+  // Runs `action` between its events, unless it is vetoed or the batch is cancelled. A null
+  // optimizer stands for all.
+  bool attempt(Action kind, torch::optim::Optimizer* optimizer, absl::FunctionRef<void()> action);
 
   // Asking counts as heeding: a cancellation that the loop never asks about is an error.
   bool is_cancelled(Cancel what);
@@ -56,6 +62,7 @@ class Loop {
  private:
   void deliver(Member& member, Event event);
   void deliver_end(Member& member, Level level);
+  void deliver_ends(const Members& members, Level level);
   void fire(Event event);
   void settle();
   void check_may_begin(Level level) const;
@@ -64,13 +71,17 @@ class Loop {
   void record_ending(Level level);
   void record_end(Level level);
   void exit(Level level);
+  void rest();
   void announce_failure(const std::exception_ptr& error);
   void guarded(absl::FunctionRef<void()> action);
   void keep_error(absl::FunctionRef<void()> action);
 
   std::shared_ptr<Roster> roster_;
   CallbackList callbacks_;
+  std::shared_ptr<torch::nn::Module> model_;
+  StepAccount account_;
   Context context_;
+  Resumption resumption_{context_, *roster_};
   std::shared_ptr<RunRecord> record_;
   std::vector<Level> open_;
   Members joining_, leaving_;
@@ -78,6 +89,9 @@ class Loop {
   std::vector<std::exception_ptr> errors_;  // From end events, waiting to be thrown.
   Cancel announced_ = Cancel::kNothing;
   bool heeded_ = false;
+  bool is_stepping_ = false;  // What happens now is a closure's work.
+  Modes validation_modes_ = Modes::kAsTheyAre;
+  std::shared_ptr<void> eval_mode_;
 };
 
 }  // namespace torchtap::internal

@@ -29,6 +29,7 @@ struct Member {
   std::string name;
   std::shared_ptr<Callback> callback;
   int order = 0;
+  bool nests = false;
   unsigned open = 0;  // A bit for each level whose start it got, and whose end it is owed.
   bool removed = false;
 };

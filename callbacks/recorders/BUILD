@@ -57,6 +57,7 @@ torchtap_library(
         "//base:messages",
         "//base/libtorch:module_access",
         "//callbacks:callback",
+        "//callbacks:state",
         "//callbacks/run_record",
         "//hooks:register",
         "//records:phase",

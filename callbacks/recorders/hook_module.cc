@@ -21,8 +21,10 @@ std::vector<at::Tensor> detached(size_t count, absl::FunctionRef<at::Tensor(size
   std::vector<at::Tensor> tensors(count);
   for (size_t i = 0; i < count; ++i) {
     const at::Tensor tensor = get(i);
-    if (tensor.defined())
-      tensors[i] = divisor == 1 ? tensor.detach() : tensor.detach().div(divisor);
+    if (!tensor.defined()) continue;
+    // The scale is there because the true values are too small for half precision.
+    const at::ScalarType wide = c10::promoteTypes(tensor.scalar_type(), at::kFloat);
+    tensors[i] = divisor == 1 ? tensor.detach() : tensor.detach().to(wide).div(divisor);
   }
   return tensors;
 }

@@ -24,7 +24,8 @@ namespace torchtap {
 
 // One call of one module, as a user's function sees it. Its tensors are detached but not copied,
 // so the function must not change them. Going backward they are grad_inputs and grad_outputs,
-// divided by the loss scale and undefined where there is no gradient.
+// undefined where there is no gradient. Under a loss scale they are divided by it, in at least
+// float32.
 class Observation {
  public:
   torch::nn::Module& module() const { return *module_; }

@@ -74,6 +74,8 @@ class ParameterRecorder::Gradient {
 void ParameterRecorder::begin_sample() {
   const std::shared_ptr<Sample> into = collector();
   watched_.clear();
+  awaits_step_ = false;
+  is_sampled_ = true;
   for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
     Watched& watched = watched_.emplace_back(Source{.node = node, .name = name}, parameter);
     if (has_ranks()) sizes_[{node, name}] = parameter.numel();
@@ -93,31 +95,69 @@ void ParameterRecorder::begin_sample() {
   }
 }
 
-void ParameterRecorder::end_sample() {
-  const std::shared_ptr<Sample> into = collector();
-  const std::vector<Watched> all = std::exchange(watched_, {});
-  if (!into) return;
-  const bool saw_backward = std::ranges::any_of(
-      all, [](const Watched& each) { return each.gradient && each.gradient->get(true).defined(); });
-  // From the last layer to the first, as backward goes.
-  for (const Watched& each : all | std::views::reverse) {
-    if (each.gradient)
-      into->add_summary({each.source.node, Direction::kBackward, 0, 0, each.source.name},
-                        each.gradient->get(saw_backward));
-  }
-  for (const auto& [source, parameter, before, gradient, observer] : all) {
+void ParameterRecorder::add_ratios(Sample& into) const {
+  for (const auto& [source, parameter, before, gradient, observer] : watched_) {
     if (!before.defined()) continue;
-    const Sample::Timing timing(*into);
+    const Sample::Timing timing(into);
     const at::Tensor old = before.to(c10::promoteTypes(before.scalar_type(), at::kFloat));
     const at::Tensor change = parameter.detach().sub(old).norm();
     const at::Tensor size = old.norm();
-    into->add_scalar({.node = source.node, .name = source.name + "/update_ratio"},
-                     change.div(size).masked_fill(size.eq(0), 0));
+    into.add_scalar({.node = source.node, .name = source.name + "/update_ratio"},
+                    change.div(size).masked_fill(size.eq(0), 0));
   }
+}
+
+void ParameterRecorder::end_sample() {
+  const std::shared_ptr<Sample> into = collector();
+  const bool saw_backward = std::ranges::any_of(watched_, [](const Watched& each) {
+    return each.gradient && each.gradient->get(true).defined();
+  });
+  awaits_step_ = false;
+  // From the last layer to the first, as backward goes.
+  for (Watched& each : watched_ | std::views::reverse) {
+    each.observer = nullptr;
+    const std::shared_ptr<Gradient> gradient = std::move(each.gradient);
+    if (!gradient || !into) continue;
+    into->add_summary({each.source.node, Direction::kBackward, 0, 0, each.source.name},
+                      gradient->get(saw_backward));
+    if (awaits_step_ || !each.before.defined() || !each.parameter.grad().defined()) continue;
+    awaits_step_ = true;
+    witness_ = &each - watched_.data();
+    witness_gradient_ = each.parameter.grad().getIntrusivePtr();
+  }
+  if (into) add_ratios(*into);
+}
+
+// See Note [The account of a step]. Where the loop steps by itself, one parameter tells. On a
+// device its values cannot be read without a wait, but a step is followed by a new `grad()`.
+bool ParameterRecorder::has_step_come(const Context& context) const {
+  if (context.account().sees_steps()) return context.account().has_stepped();
+  const Watched& witness = watched_[witness_];
+  if (witness.parameter.is_cpu() && witness.parameter.layout() == at::kStrided)
+    return !witness.parameter.detach().equal(witness.before);
+  return witness_gradient_.expired() ||
+         witness.parameter.grad().unsafeGetTensorImpl() != witness_gradient_._unsafe_get_target();
+}
+
+void ParameterRecorder::end_batch(Context& context) {
+  const bool was_sampled = std::exchange(is_sampled_, false);
+  commit(context);
+  if (!was_sampled && awaits_step_ && context.phase() == Phase::kTrain && has_step_come(context)) {
+    sample_again(context, Extra::kLocal);  // The ranks' parameters are the same.
+    commit(context);
+  }
+  if (!awaits_step_) watched_.clear();
+}
+
+std::vector<Finding> ParameterRecorder::detach(Context& /*context*/) {
+  watched_.clear();
+  awaits_step_ = false;
+  return {};
 }
 
 void ParameterRecorder::conclude(Context& /*context*/, Reducer::Share& share) {
   std::erase_if(share.record.scalars, [](const Scalar& ratio) { return ratio.value == 0; });
+  awaits_step_ &= share.record.scalars.empty();
   if (!has_ranks()) return;
   for (Summary& summary : share.record.summaries) {
     const auto size = sizes_.find({summary.source.node, summary.source.name});

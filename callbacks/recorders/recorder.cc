@@ -10,6 +10,7 @@
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/recorders/sampler.h"
 #include "torchtap/callbacks/run_record/run_record.h"
+#include "torchtap/callbacks/state.h"
 #include "torchtap/records/store.h"
 
 namespace torchtap {
@@ -75,6 +76,12 @@ class Recorder::Run final : public internal::Contributor {
         recorder_(recorder),
         context_(context) {}
 
+  void drop_sample() override {
+    hooks.pause();
+    recorder_.probe_.set(nullptr);
+    sample = nullptr;
+  }
+
   void end_sample() override {
     hooks.pause();
     const absl::Cleanup done = [this] { recorder_.probe_.set(nullptr); };
@@ -93,15 +100,17 @@ class Recorder::Run final : public internal::Contributor {
   void conclude(Reducer::Share& share) override {
     share.record.fields = recorder_.fields_;
     // The interval of all ranks may be another recorder's.
-    if (context_.phase() == Phase::kTrain)
+    if (context_.phase() == Phase::kTrain && is_scheduled)
       sampler.set_interval(recorder_.options_.overhead_budget() ? share.interval : 1);
     recorder_.conclude(context_, share);
   }
 
+  Context& context() const { return context_; }
+
   Selection chosen;
   internal::Sampler sampler;
   HookHandle hooks;
-  bool hooks_stale = false;
+  bool hooks_stale = false, is_scheduled = false;
   std::shared_ptr<Sample> sample;
   std::set<size_t> skipped;
 
@@ -154,7 +163,7 @@ Selection Recorder::choose(const Selection& selected) {
 
 void Recorder::start_run(Context& context) {
   TORCH_CHECK(!run_, "This recorder is already in a run.");
-  internal::RunRecord& record = *context.record_;
+  internal::RunRecord& record = context.record();
   is_merged_ = ranks_ || record.is_merged();
   const bool goes_on = options_.persistent() && !empty();
   std::unique_ptr<Run> run;
@@ -182,33 +191,49 @@ void Recorder::reattach_soon() {
   if (run_) run_->hooks_stale = true;
 }
 
+Context& Recorder::context() const { return run_->context(); }
 const Selection* Recorder::chosen() const { return run_ ? &run_->chosen : nullptr; }
 
-void Recorder::start_batch(Context& context) {
-  if (!run_->sampler.wants(context.step(), context.phase(), context.batch())) return;
+void Recorder::open_sample(Context& context, Extra kind) {
   if (std::exchange(run_->hooks_stale, false)) {
     run_->hooks = attach(run_->chosen);
   } else {
     run_->hooks.resume();
   }
-  run_->sample = context.record_->begin_sample(
+  run_->is_scheduled = kind == Extra::kNo;
+  run_->sample = context.record().begin_sample(
       *run_, {.histograms = options_.histograms(),
-              .timed = options_.overhead_budget().has_value(),
+              .timed = run_->is_scheduled && options_.overhead_budget(),
+              .extra = kind,
               .last_call = last_call_kept_apart(options_, run_->chosen.size())});
   probe_.set(run_->sample);
+}
+
+void Recorder::sample_again(Context& context, Extra kind) { open_sample(context, kind); }
+
+void Recorder::start_batch(Context& context) {
+  if (!run_->sampler.wants(context.step(), context.phase(), context.batch())) return;
+  open_sample(context, Extra::kNo);
   try {
     begin_sample();
   } catch (...) {
-    // No end event will come.
-    run_->hooks.pause();
-    probe_.set(nullptr);
-    context.record_->drop_sample(*run_);
+    context.record().drop_sample(*run_);  // No end event will come.
     throw;
   }
 }
 
-void Recorder::commit(Context& context) { context.record_->commit(*run_); }
-void Recorder::commit_if_free(Context& context) { context.record_->commit_if_free(*run_); }
+void Recorder::save_state(State& state) const {
+  if (run_) state.set("schedule", run_->sampler.save());
+}
+
+void Recorder::load_state(const State& state) { run_->sampler.load(state.numbers("schedule")); }
+
+bool Recorder::is_free_to_commit(Context& context) {
+  return context.record().is_free_to_commit(*run_);
+}
+
+void Recorder::commit(Context& context) { context.record().commit(*run_); }
+void Recorder::commit_if_free(Context& context) { context.record().commit_if_free(*run_); }
 void Recorder::end_batch(Context& context) { commit(context); }
 
 void Recorder::end_run(Context& context) {
@@ -217,7 +242,7 @@ void Recorder::end_run(Context& context) {
   internal::FirstError error;
   std::vector<Finding> findings;
   error.attempt([&] { findings = detach(context); });
-  error.attempt([&] { context.record_->leave(*run_, std::move(findings)); });
+  error.attempt([&] { context.record().leave(*run_, std::move(findings)); });
   run_.reset();
   error.rethrow();
 }

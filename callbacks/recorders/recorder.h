@@ -44,6 +44,9 @@ class Recorder : public Callback, public Records {
   void start_batch(Context& context) final;
   void end_batch(Context& context) override;
   void end_run(Context& context) final;
+  // A checkpoint keeps the place in the sampling schedule. The series are in the record file.
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
 
  protected:
   using Sample = internal::Sample;
@@ -78,10 +81,17 @@ class Recorder : public Callback, public Records {
   // The same, but if concluding now would cost a copy from a device or a collective of its own, it
   // waits for the other recorders at the end of the batch.
   void commit_if_free(Context& context);
+  // Whether `commit` would cost no copy or collective of its own.
+  bool is_free_to_commit(Context& context);
+  // Starts a sample now, outside the schedule and without `begin_sample`.
+  using Extra = Sample::Extra;
+  void sample_again(Context& context, Extra kind);
   // Has `attach` called again before the next sample.
   void reattach_soon();
   // Null outside a run.
   const Selection* chosen() const;
+  // Only during a run.
+  Context& context() const;
   const RecorderOptions& options() const { return options_; }
   bool has_ranks() const { return is_merged_; }
   bool records_statistics() const { return fields_ != 0 || options_.histograms(); }
@@ -95,6 +105,7 @@ class Recorder : public Callback, public Records {
 
  private:
   class Run;
+  void open_sample(Context& context, Extra kind);
   void use_store(const ModuleTree& tree, const std::vector<size_t>& nodes);
 
   RecorderOptions options_;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "torchtap/callbacks/recorders/recorder_options.h"
 
@@ -56,6 +57,15 @@ class Sampler {
   void set_interval(int64_t interval) {
     interval_ = std::max(interval, every_);
     next_ = std::max(next_, last_sample_ + interval_);
+  }
+
+  // The place in the schedule of training batches.
+  std::vector<double> save() const {
+    return {static_cast<double>(first_step_.value_or(-1)), static_cast<double>(next_)};
+  }
+  void load(const std::vector<double>& saved) {
+    if (saved.at(0) >= 0) first_step_ = static_cast<int64_t>(saved[0]);
+    next_ = static_cast<int64_t>(saved.at(1));
   }
 
  private:

@@ -40,8 +40,8 @@ torchtap_library(
         ":collector",
         ":gradient_norm",
         ":metric_log",
-        ":run_facts",
         "//callbacks:callback",
+        "//callbacks:torch_calls",
         "//third_party:abseil",
     ],
 )
@@ -88,7 +88,9 @@ torchtap_library(
     deps = [
         "//base:version",
         "//base/libtorch:module_access",
+        "//base/libtorch:optimizer_fields",
         "//callbacks:callback",
+        "//callbacks:torch_calls",
         "//records:step_record",
         "//third_party:abseil",
         "//third_party:torch",

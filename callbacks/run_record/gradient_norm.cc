@@ -9,7 +9,6 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
 
-#include "absl/container/flat_hash_set.h"
 #include "torchtap/base/libtorch/leaf_observers.h"
 #include "torchtap/records/stats/summarize.h"
 
@@ -20,6 +19,7 @@ struct GradientNorm::State {
   struct Part {
     std::optional<double> square;
     at::Tensor norm_on_device;
+    bool is_settled = false;
   };
 
   void measure(size_t index, const at::Tensor& gradient) {
@@ -35,7 +35,7 @@ struct GradientNorm::State {
       part.norm_on_device = at::linalg_vector_norm(values, 2, std::nullopt, false, wide);
     }
     const std::scoped_lock lock(mutex);
-    parts[index] = std::move(part);
+    if (!parts[index].is_settled) parts[index] = std::move(part);
   }
 
   std::atomic<bool> measuring = false;
@@ -46,11 +46,9 @@ struct GradientNorm::State {
 GradientNorm::GradientNorm(const std::vector<at::Tensor>& parameters)
     : state_(std::make_shared<State>()) {
   state_->parts.resize(parameters.size());
-  absl::flat_hash_set<const c10::TensorImpl*> seen;
   for (const at::Tensor& parameter : parameters) {
-    if (!parameter.defined() || !parameter.is_leaf() ||
-        !seen.insert(parameter.unsafeGetTensorImpl()).second)
-      continue;
+    if (!parameter.is_leaf()) continue;
+    indices_[parameter.unsafeGetTensorImpl()] = observers_.size();
     observers_.push_back(
         observe_leaf(parameter, LeafEvent::kAccumulated,
                      [state = state_, index = observers_.size()](const at::Tensor& gradient) {
@@ -61,22 +59,34 @@ GradientNorm::GradientNorm(const std::vector<at::Tensor>& parameters)
 
 void GradientNorm::begin() { state_->measuring = true; }
 
-void GradientNorm::end(MetricLog& log, double loss_scale) {
+bool GradientNorm::is_measuring() const { return state_->measuring; }
+
+void GradientNorm::settle(const std::vector<at::Tensor>& parameters) {
+  const std::scoped_lock lock(state_->mutex);
+  for (const at::Tensor& parameter : parameters) {
+    const auto found = indices_.find(parameter.unsafeGetTensorImpl());
+    if (found == indices_.end()) continue;
+    State::Part& part = state_->parts[found->second];
+    part.is_settled = part.square || part.norm_on_device.defined();
+  }
+}
+
+void GradientNorm::end(MetricLog& log, double divisor) {
   if (!state_->measuring.exchange(false)) return;
   std::optional<double> squares;
   std::vector<at::Tensor> norms;
   const std::scoped_lock lock(state_->mutex);
   for (State::Part& each : state_->parts) {  // In a fixed order, whichever came first.
-    const auto [square, norm] = std::exchange(each, {});
+    const auto [square, norm, is_settled] = std::exchange(each, {});
     if (square) squares = squares.value_or(0) + *square;
     if (norm.defined()) norms.push_back(norms.empty() ? norm : norm.to(norms[0].device()));
   }
   if (!norms.empty()) {
     if (squares) norms.push_back(norms[0].new_full({}, std::sqrt(*squares)));
-    log.log(Metric::kGradientNorm, at::linalg_vector_norm(at::stack(norms)).div(loss_scale), 1,
+    log.log(Metric::kGradientNorm, at::linalg_vector_norm(at::stack(norms)).div(divisor), 1,
             MetricLog::From::kRun);
   } else if (squares) {
-    log.log(Metric::kGradientNorm, std::sqrt(*squares) / loss_scale, 1, MetricLog::From::kRun);
+    log.log(Metric::kGradientNorm, std::sqrt(*squares) / divisor, 1, MetricLog::From::kRun);
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "absl/container/flat_hash_map.h"
 #include "torchtap/callbacks/run_record/metric_log.h"
 
 namespace torchtap::internal {
@@ -20,12 +21,16 @@ class GradientNorm {
 
   // Measures from `begin` until `end`, which logs the norm unless no gradient came.
   void begin();
-  void end(MetricLog& log, double loss_scale);
+  void end(MetricLog& log, double divisor);
+  bool is_measuring() const;
+  // These parameters are about to step, so what later passes of the batch give them does not count.
+  void settle(const std::vector<at::Tensor>& parameters);
 
  private:
   struct State;
   std::shared_ptr<State> state_;
   std::vector<std::shared_ptr<void>> observers_;
+  absl::flat_hash_map<const c10::TensorImpl*, size_t> indices_;
 };
 
 }  // namespace torchtap::internal

@@ -63,6 +63,7 @@ class KeptValues {
     return values_.size() - 1;
   }
 
+  bool empty() const { return values_.empty(); }
   Value& operator[](size_t index) { return values_[index]; }
 
   std::vector<Value> take(bool saw_backward) {

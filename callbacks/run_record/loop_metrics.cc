@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "torchtap/callbacks/run_record/collector.h"
-#include "torchtap/callbacks/run_record/run_facts.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap::internal {
 
@@ -15,11 +15,15 @@ void LoopMetrics::begin_batch(int64_t gradient_norm_every) {
   batch_start_ = Clock::now();
   loading_ = {};
   if (context_.phase() != Phase::kTrain) return;
+  rates_.resize(context_.optimizers().size());
+  for (Rates& each : rates_) each.are_final = false;
+  divisor_ = 0;
   read_rates();
   if (gradient_norm_every == 0 || context_.step() % gradient_norm_every != 0) return;
-  const size_t optimized = count_optimized(context_);  // A group may have been added.
+  size_t optimized = 0;  // A group may have been added.
+  for (const auto& each : context_.optimizers()) optimized += count_parameters(*each.value);
   if (std::exchange(optimized_, optimized) != optimized || !norm_)
-    norm_.emplace(trained_parameters(context_));
+    norm_.emplace(context_.parameters());
   norm_->begin();
 }
 
@@ -44,9 +48,24 @@ void LoopMetrics::set_loss(const at::Tensor& loss, double weight, double scale) 
 }
 
 void LoopMetrics::read_rates() {
-  if (!has_rates_ || context_.phase() != Phase::kTrain) return;
-  read_learning_rates(context_, rates_);
-  has_rates_ = !rates_.empty();
+  if (context_.phase() != Phase::kTrain) return;
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    Rates& rates = rates_[i];
+    if (!rates.exist || rates.are_final) continue;
+    internal::read_rates(*context_.optimizers()[i].value, rates.of_groups);
+    rates.exist = !rates.of_groups.empty();
+  }
+}
+
+void LoopMetrics::begin_step() {
+  read_rates();
+  if (context_.has_optimizer() && !rates_.empty())
+    rates_[context_.account().index_of(context_.optimizer())].are_final = true;
+}
+
+void LoopMetrics::settle_gradients() {
+  if (divisor_ == 0) divisor_ = context_.account().divisor();
+  if (norm_ && norm_->is_measuring()) norm_->settle(context_.parameters());
 }
 
 void LoopMetrics::log_values() {
@@ -56,10 +75,17 @@ void LoopMetrics::log_values() {
   if (const auto* value = std::get_if<at::Tensor>(&loss))
     log_.log(Metric::kLoss, *value, loss_weight_, kRun);
   if (context_.phase() != Phase::kTrain) return;
-  if (!rates_.empty()) log_.log(Metric::kLearningRate, rates_[0], 1, kRun);
-  for (size_t i = 1; i < rates_.size(); ++i)
-    log_.log(absl::StrCat(Metric::kLearningRate, "/", i), rates_[i], 1, kRun);
-  if (norm_) norm_->end(log_, context_.loss_scale());
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    const std::string& optimizer = context_.optimizers()[i].name;
+    for (size_t group = 0; group < rates_[i].of_groups.size(); ++group) {
+      std::string name(Metric::kLearningRate);
+      if (!optimizer.empty()) absl::StrAppend(&name, "/", optimizer);
+      if (group > 0) absl::StrAppend(&name, "/", group);
+      log_.log(name, rates_[i].of_groups[group], 1, kRun);
+    }
+  }
+  if (divisor_ == 0) divisor_ = context_.account().divisor();
+  if (norm_) norm_->end(log_, context_.loss_scale() * static_cast<double>(divisor_));
 }
 
 void LoopMetrics::log_times() {

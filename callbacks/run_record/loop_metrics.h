@@ -30,6 +30,9 @@ class LoopMetrics {
   // A schedule may move the rates before or after the optimizer's step. They are read when the
   // batch begins, and again at each point that is known to come before the step.
   void read_rates();
+  // When the loop asks for a step, and when the callbacks have agreed to it.
+  void settle_gradients();
+  void begin_step();
   void add_loading(Clock::duration time) { loading_ += time; }
   // Before the batch's end events, and after them.
   void log_values();
@@ -45,8 +48,12 @@ class LoopMetrics {
   MetricLog& log_;
   std::variant<std::monostate, double, at::Tensor> loss_;
   double loss_weight_ = 1;
-  std::vector<double> rates_;
-  bool has_rates_ = true;
+  struct Rates {
+    std::vector<double> of_groups;
+    bool exist = true, are_final = false;
+  };
+  std::vector<Rates> rates_;  // For each optimizer.
+  int64_t divisor_ = 0;       // Of the gradients, once a step has settled it.
   std::optional<GradientNorm> norm_;
   size_t optimized_ = 0;
   Clock::time_point waiting_since_, batch_start_;

@@ -29,6 +29,11 @@ void Outlets::finish(const void* owner, int64_t next_step) {
   error.rethrow();
 }
 
+void Outlets::for_each(absl::FunctionRef<void(Sink&)> visit) const {
+  if (empty()) return;
+  for (const Outlet& outlet : outlets_) visit(*outlet.sink);
+}
+
 void Outlets::for_each_new(absl::FunctionRef<void(Sink&)> visit) {
   for (Outlet& outlet : outlets_) {
     if (std::exchange(outlet.is_new, false)) visit(*outlet.sink);

@@ -28,6 +28,7 @@ class Outlets {
 
   // A forked child has none: they are its parent's.
   bool empty() const { return outlets_.empty() || !process_.is_this_one(); }
+  void for_each(absl::FunctionRef<void(Sink&)> visit) const;
   // Visits each sink that has not been visited in this way before.
   void for_each_new(absl::FunctionRef<void(Sink&)> visit);
   void write(const void* owner, StepRecord record);

@@ -2,19 +2,15 @@
 
 #include <string>
 
-#include <torch/optim/adagrad.h>
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
-#include <torch/optim/lbfgs.h>
-#include <torch/optim/rmsprop.h>
-#include <torch/optim/sgd.h>
 #include <torch/version.h>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/libtorch/optimizer_fields.h"
 #include "torchtap/base/version.h"
+#include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {
@@ -33,49 +29,18 @@ std::string spell(const std::optional<T>& value) {
   return value ? spell(*value) : "none";
 }
 
-template <typename Options>
-void add_options(const optim::OptimizerOptions& any, const std::string& prefix,
-                 RunSettings& settings) {
-  const auto* options = dynamic_cast<const Options*>(&any);
-  if (options == nullptr) return;
-#define ADD(name) \
-  if constexpr (requires { options->name(); }) settings[prefix + #name] = spell(options->name())
-  ADD(alpha);
-  ADD(amsgrad);
-  ADD(betas);
-  ADD(centered);
-  ADD(dampening);
-  ADD(eps);
-  ADD(history_size);
-  ADD(initial_accumulator_value);
-  ADD(line_search_fn);
-  ADD(lr_decay);
-  ADD(max_eval);
-  ADD(max_iter);
-  ADD(momentum);
-  ADD(nesterov);
-  ADD(tolerance_change);
-  ADD(tolerance_grad);
-  ADD(weight_decay);
-#undef ADD
-}
-
-void add_optimizer(const Context& context, RunSettings& settings) {
-  const optim::Optimizer& optimizer = context.optimizer();
-  settings["optimizer"] = class_name(typeid(optimizer));
+void add_optimizer(const std::string& key, optim::Optimizer& optimizer, RunSettings& settings) {
+  settings[key] = class_name(typeid(optimizer));
   std::vector<double> rates;
-  read_learning_rates(context, rates);
+  read_rates(optimizer, rates);
   for (size_t i = 0; i < optimizer.param_groups().size(); ++i) {
-    const optim::OptimizerParamGroup& group = optimizer.param_groups()[i];
+    optim::OptimizerParamGroup& group = optimizer.param_groups()[i];
     if (!group.has_options()) continue;
-    const std::string prefix = i == 0 ? "optimizer." : absl::StrCat("optimizer.", i, ".");
+    const std::string prefix = i == 0 ? key + "." : absl::StrCat(key, ".", i, ".");
     if (i < rates.size()) settings[prefix + "lr"] = spell(rates[i]);
-    add_options<optim::AdagradOptions>(group.options(), prefix, settings);
-    add_options<optim::AdamOptions>(group.options(), prefix, settings);
-    add_options<optim::AdamWOptions>(group.options(), prefix, settings);
-    add_options<optim::LBFGSOptions>(group.options(), prefix, settings);
-    add_options<optim::RMSpropOptions>(group.options(), prefix, settings);
-    add_options<optim::SGDOptions>(group.options(), prefix, settings);
+    for_each_option(group.options(), [&](const char* name, const auto& value) {
+      settings[prefix + name] = spell(value);
+    });
   }
 }
 
@@ -105,35 +70,9 @@ RunSettings settings_of(const Context& context) {
                           {"model.trainable_parameters", spell(trainable)},
                           {"version.libtorch", TORCH_VERSION},
                           {"version.torchtap", kVersion}};
-  if (context.has_optimizer()) add_optimizer(context, settings);
+  for (const auto& [name, optimizer] : context.optimizers())
+    add_optimizer(name.empty() ? "optimizer" : "optimizer." + name, *optimizer, settings);
   return settings;
-}
-
-void read_learning_rates(const Context& context, std::vector<double>& rates) {
-  rates.clear();
-  if (!context.has_optimizer()) return;
-  try {
-    for (const auto& group : context.optimizer().param_groups())
-      rates.push_back(group.options().get_lr());
-  } catch (const c10::Error&) {
-    rates.clear();  // That is how a class of options says that it has no rate.
-  }
-}
-
-std::vector<at::Tensor> trained_parameters(const Context& context) {
-  if (!context.has_optimizer()) return parameters_in(context.model());
-  std::vector<at::Tensor> parameters;
-  for (const auto& group : context.optimizer().param_groups()) {
-    parameters.insert(parameters.end(), group.params().begin(), group.params().end());
-  }
-  return parameters;
-}
-
-size_t count_optimized(const Context& context) {
-  if (!context.has_optimizer()) return 0;
-  size_t count = 0;
-  for (const auto& group : context.optimizer().param_groups()) count += group.params().size();
-  return count;
 }
 
 }  // namespace torchtap::internal

@@ -83,6 +83,24 @@ void RunRecord::open() {
   });
 }
 
+void RunRecord::restart() {
+  first_step_is_stated_ = true;
+  if (state_ != State::kOpen) return;
+  released_at_step_ = context_.step();
+  for (const auto& section : sections_) section->store->rewind(context_.step());
+  outlets_.for_each([&](Sink& sink) { sink.rewind(context_.step()); });
+}
+
+std::function<void()> RunRecord::barrier() {
+  if (!context_.in_pass()) close_loose_metrics();
+  release_metrics(may_use_ranks());
+  std::vector<std::function<void()>> waits;
+  outlets_.for_each([&](Sink& sink) { waits.push_back(sink.barrier()); });
+  return [waits] {
+    for (const auto& wait : waits) wait();
+  };
+}
+
 void RunRecord::join(Contributor& who, const Joining& joining) {
   const std::shared_ptr<Reducer>& ranks = joining.ranks ? joining.ranks : setup_.ranks;
   try {
@@ -151,7 +169,15 @@ std::shared_ptr<Sample> RunRecord::begin_sample(Contributor& who, Sample::Settin
   settings.loss_scale = context_.loss_scale();
   Member& taker = member(who);
   taker.is_taking = true;
+  taker.is_local = settings.extra == Sample::Extra::kLocal;
   return taker.sample = std::make_shared<Sample>(settings, measurements_);
+}
+
+void RunRecord::drop_sample(Contributor& who) {
+  Member& own = member(who);
+  own.sample = nullptr;
+  own.is_taking = false;
+  who.drop_sample();
 }
 
 void RunRecord::stop_taking(Member& member) {
@@ -170,10 +196,15 @@ void RunRecord::commit_if_free(Contributor& who) {
   Member& own = member(who);
   if (!own.sample) return;
   stop_taking(own);
+  if (is_free_to_commit(who)) commit(who);
+}
+
+bool RunRecord::is_free_to_commit(const Contributor& who) {
+  const Member& own = member(who);
   const bool is_alone = std::ranges::count_if(members_, [](const auto& each) {
                           return each->sample != nullptr;
                         }) == 1;
-  if (is_alone || (!own.ranks && !own.sample->is_on_device())) commit(who);
+  return is_alone || (!own.ranks && !own.sample->is_on_device());
 }
 
 void RunRecord::commit(std::vector<Member*> members) {
@@ -198,7 +229,9 @@ void RunRecord::commit(std::vector<Member*> members) {
   }
   if (!may_use_ranks())
     std::erase_if(members, [](const Member* each) { return each->ranks != nullptr; });
-  reduce(members);
+  std::vector<Member*> merged = members;
+  std::erase_if(merged, [](const Member* each) { return each->is_local; });
+  reduce(merged);
   if (metric_ranks() == nullptr && log_.num_on_device() == 0)
     error.attempt([&] { release_metrics(false); });
   for (Member* each : members) {
@@ -250,6 +283,11 @@ void RunRecord::begin_batch() {
 
 void RunRecord::ending_batch() {
   batch_is_ending_ = true;
+  for (const auto& each : members_) {
+    if (each->sample && each->sample->settings.extra == Sample::Extra::kIfUsed &&
+        (each->ranks || each->sample->empty()))
+      drop_sample(*each->who);
+  }
   loop_metrics_.log_values();
 }
 
@@ -322,6 +360,12 @@ void RunRecord::release_metrics(bool merge) {
 void RunRecord::keep(const std::shared_ptr<const MetricRecord>& record) {
   metrics_->add(*record);
   outlets_.write(record);
+}
+
+std::optional<double> RunRecord::latest_metric(std::string_view name, Phase phase) {
+  if (state_ == State::kOpen) release_metrics(may_use_ranks());
+  const Series* series = metrics_->find_metric(name, phase);
+  return series == nullptr ? std::nullopt : std::optional(series->points.back().value);
 }
 
 Records RunRecord::records() {

@@ -13,9 +13,11 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "torchtap/callbacks/context.h"
@@ -35,6 +37,7 @@ class Contributor {
 
   // Stops taking values for the sample.
   virtual void end_sample() = 0;
+  virtual void drop_sample() = 0;
   // The distance to the next sample, if this one cost `cost` of the batch's `total` seconds.
   virtual int64_t affordable_interval(double cost, double total) = 0;
   // Sees its share of all ranks' values before they are kept, and may change it.
@@ -83,12 +86,25 @@ class RunRecord {
   bool is_merged() const { return setup_.ranks != nullptr; }
   // Fills in the settings that the loop knows.
   std::shared_ptr<Sample> begin_sample(Contributor& who, Sample::Settings settings);
-  void drop_sample(Contributor& who) { member(who).sample = nullptr; }
+  void drop_sample(Contributor& who);
   // Ends the recorder's sample, if it has one, and keeps it. At the end of the batch, everyone's.
   void commit(Contributor& who);
   // The same, unless that would cost a copy or a collective of its own. It is then kept later.
   void commit_if_free(Contributor& who);
+  bool is_free_to_commit(const Contributor& who);
 
+  // For checkpoints. `restart` comes before the first batch, when the step has been set anew: the
+  // record is replaced from there on. `barrier` hands every metric to the sinks, and returns a
+  // function, for any thread, that waits until they have stored all that they have been given.
+  void restart();
+  std::function<void()> barrier();
+  // Null without ranks.
+  Reducer* metric_ranks() const;
+
+  // As `Context::metric`.
+  std::optional<double> latest_metric(std::string_view name, Phase phase);
+  // Those that have come back so far. Reading them waits for nothing.
+  Records metrics() const { return Records(metrics_); }
   // A copy of everything so far.
   Records records();
 
@@ -99,7 +115,7 @@ class RunRecord {
     std::shared_ptr<Reducer> ranks;
     std::shared_ptr<Section> section;
     std::shared_ptr<Sample> sample = nullptr;
-    bool is_taking = false;
+    bool is_taking = false, is_local = false;
     Reducer::Share share = {};
   };
 
@@ -112,7 +128,6 @@ class RunRecord {
   void reduce(const std::vector<Member*>& members);
   void keep(const Member& member, StepRecord record);
 
-  Reducer* metric_ranks() const;
   void close_loose_metrics();
   void release_metrics(bool merge);
   void release_metrics_if_due();
@@ -123,7 +138,7 @@ class RunRecord {
   Context& context_;
   RecordSetup setup_;
   const Process process_;
-  const bool first_step_is_stated_;
+  bool first_step_is_stated_;
   enum class State : uint8_t { kNew, kStarted, kOpen, kEnded } state_ = State::kNew;
   std::optional<ModuleTree> tree_;
   Outlets outlets_;

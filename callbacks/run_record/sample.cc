@@ -123,6 +123,11 @@ void Sample::add_scalar(Source source, const at::Tensor& value) {
       {Pending::kScalar, scalars_.add({std::move(source)}, origin, false), std::move(result)});
 }
 
+bool Sample::empty() {
+  const std::scoped_lock lock(mutex_);
+  return summaries_.empty() && scalars_.empty();
+}
+
 bool Sample::is_on_device() {
   const std::scoped_lock lock(mutex_);
   return !pending_.empty();

@@ -36,12 +36,22 @@ class Sample {
  public:
   using Clock = std::chrono::steady_clock;
 
+  // A sample outside the schedule.
+  enum class Extra : uint8_t {
+    kNo,
+    kLocal,  // It is not merged across ranks.
+    // It is dropped at the end of the batch if it is empty. With ranks it always is, since one
+    // cannot know whether another has used it.
+    kIfUsed,
+  };
+
   struct Settings {
     int64_t step = 0;
     Phase phase = Phase::kTrain;
     double loss_scale = 1;
     bool histograms = false;
     bool timed = false;
+    Extra extra = Extra::kNo;
     int32_t last_call = std::numeric_limits<int32_t>::max();  // Later ones are merged into it.
     // Treat CPU tensors as an accelerator's, which is how that path is tested without one.
     bool always_on_device = false;
@@ -85,6 +95,8 @@ class Sample {
   // Lists the module among those that its recorder has skipped.
   void skip(size_t node, const char* reason);
   std::map<size_t, const char*> skipped();
+
+  bool empty();
 
   // For the run. `close` ends the sample, and `take` must follow the collector's fetch.
   bool is_on_device();

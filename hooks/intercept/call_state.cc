@@ -28,15 +28,17 @@ void CallState::save(std::string_view name, const at::Tensor& value) {
 
 at::Tensor CallState::saved(std::string_view name, const std::string& where) const {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::string> names;
-  for (const Saved& each : saved_) {
-    if (names.emplace_back(each.name) != name) continue;
-    TORCH_CHECK(version_of(each.value) == each.version, where, " asks for the saved tensor '", name,
-                "', which has since been changed in place. Save a clone.");
-    return each.value;
+  const auto found = std::ranges::find(saved_, name, &Saved::name);
+  if (found == saved_.end()) {
+    std::vector<std::string> names;
+    names.reserve(saved_.size());
+    for (const Saved& each : saved_) names.push_back(each.name);
+    TORCH_CHECK(false, where, " asks for the saved tensor '", name,
+                "', but no forward hook of this call saved it. ", nearest_names(name, names));
   }
-  TORCH_CHECK(false, where, " asks for the saved tensor '", name,
-              "', but no forward hook of this call saved it. ", nearest_names(name, names));
+  TORCH_CHECK(version_of(found->value) == found->version, where, " asks for the saved tensor '",
+              name, "', which has since been changed in place. Save a clone.");
+  return found->value;
 }
 
 void CallState::set_number(const void* owner, int64_t number) {

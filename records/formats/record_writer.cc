@@ -116,6 +116,8 @@ void RecordWriter::flush() {
   if (file_) file_->flush();
 }
 
+std::function<void()> RecordWriter::barrier() { return file().barrier(); }
+
 void RecordWriter::finish(int64_t next_step) {
   if (--users_ > 0) return;
   const std::shared_ptr<internal::FrameFile> file = std::move(file_);

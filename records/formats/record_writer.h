@@ -36,6 +36,7 @@ class RecordWriter : public Sink {
   void write_settings(const RunSettings& settings) override;
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
+  std::function<void()> barrier() override;
   void finish(int64_t next_step) override;
 
  private:

@@ -4,16 +4,21 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include <c10/util/Exception.h>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "re2/re2.h"
 #include "torchtap/records/formats/event.pb.h"
 #include "torchtap/records/formats/internal/frame_file.h"
+#include "torchtap/records/formats/internal/framing.h"
 #include "torchtap/records/values.h"
 
 namespace torchtap {
@@ -99,6 +104,29 @@ std::string encode(const MetricRecord& record, double wall_time) {
   return event.SerializeAsString();
 }
 
+// When a run starts again at a step, TensorBoard drops all from there on. But the validation pass
+// that carries this step came before, so its events are read back, to be written again.
+std::vector<std::string> validation_events(const std::filesystem::path& folder, int64_t step) {
+  std::set<std::filesystem::path, std::greater<>> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (absl::StrContains(entry.path().filename().native(), ".torchtap.")) files.insert(entry);
+  }
+  std::vector<std::string> events;
+  for (const std::filesystem::path& file : files) {
+    std::ifstream in(file, std::ios::binary);
+    board::Event event;
+    for (std::string payload;
+         step > 0 && internal::read_frame(in, payload) == internal::FrameStatus::kOk;) {
+      if (event.ParseFromString(payload) && event.step() == step &&
+          event.values().value_size() > 0 &&
+          event.values().value(0).tag().starts_with(prefix(Phase::kValidation)))
+        events.push_back(payload);
+    }
+    if (!events.empty()) break;
+  }
+  return events;
+}
+
 }  // namespace
 
 TensorBoardWriter::TensorBoardWriter(std::filesystem::path folder, const WriterOptions& options)
@@ -144,6 +172,8 @@ void TensorBoardWriter::rewind(int64_t step) {
     event.mutable_session()->set_status(1);
     return event.SerializeAsString();
   });
+  for (std::string& event : validation_events(folder_, step))
+    file().append([event = std::move(event)] { return event; });
 }
 
 void TensorBoardWriter::write(std::shared_ptr<const StepRecord> record) {
@@ -155,6 +185,8 @@ void TensorBoardWriter::write(std::shared_ptr<const StepRecord> record) {
 void TensorBoardWriter::write_metrics(const std::shared_ptr<const MetricRecord>& record) {
   file().append([record, now = seconds_now()] { return encode(*record, now); });
 }
+
+std::function<void()> TensorBoardWriter::barrier() { return file().barrier(); }
 
 void TensorBoardWriter::finish(int64_t /*next_step*/) {
   if (--users_ == 0) std::exchange(file_, nullptr)->flush();

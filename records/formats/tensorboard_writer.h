@@ -31,6 +31,7 @@ class TensorBoardWriter : public Sink {
   void rewind(int64_t step) override;
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
+  std::function<void()> barrier() override;
   void finish(int64_t next_step) override;
 
  private:

@@ -59,3 +59,21 @@ torchtap_test(
         "//tests:mock_device",
     ],
 )
+
+torchtap_test(
+    name = "training_test",
+    deps = [
+        "//callbacks",
+        "//tests/reference",
+    ],
+)
+
+torchtap_test(
+    name = "checkpoint_test",
+    size = "medium",
+    data = glob(["testdata/*.ttckpt"]),
+    deps = [
+        "//callbacks",
+        "//tests:mock_device",
+    ],
+)

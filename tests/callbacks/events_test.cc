@@ -194,7 +194,7 @@ TEST_F(Events, TheTrainerTakesATorchLoaderAndShowsProgressOnlyOnATerminal) {
   ASSERT_EQ(grantpt(terminal) + unlockpt(terminal), 0);
   std::FILE* screen = std::fopen(ptsname(terminal), "w");
   std::FILE* file = std::tmpfile();
-  Trainer trainer(*net_, optimizer_, TrainerOptions().epochs(2));
+  Trainer trainer(*net_, optimizer_, TrainerOptions().epochs(2).max_steps(4));
   trainer.callbacks().add<ProgressBar>(screen);
   trainer.callbacks().add<ProgressBar>(file);
   trainer.callbacks().add<Script>().actions["/batch"] = [](Context& c) {
@@ -209,6 +209,7 @@ TEST_F(Events, TheTrainerTakesATorchLoaderAndShowsProgressOnlyOnATerminal) {
   std::string shown(4096, '\0');
   EXPECT_GT(read(terminal, shown.data(), shown.size()), 0);
   EXPECT_THAT(shown, HasSubstr("epoch 1  train batch 1  loss 0"));
+  EXPECT_THAT(shown, ::testing::ContainsRegex("0:00:[0-9]+ left  learning_rate 1"));
   EXPECT_EQ(std::ftell(file), 0);
 }
 

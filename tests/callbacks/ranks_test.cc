@@ -145,6 +145,38 @@ TEST(Ranks, AgreeOnTheStepsUnderABudget) {
   });
 }
 
+TEST(Ranks, ShareACheckpointAndKeepTheirOwnGenerators) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    const int rank = ranks->rank();
+    const auto draws = [&](const std::string& folder, int64_t until, int64_t signal_at = -1) {
+      torch::manual_seed(rank);
+      net->bias.detach().zero_();
+      CallbackList list;
+      list.merge_across(ranks);
+      list.add<Checkpointer>(
+          CheckpointerOptions(temporary(folder)).every(3).stop_on_signals(true).agree_every(2));
+      list.add<EarlyStopping>("loss", 2);
+      auto run = list.run(*net);
+      const int64_t first = run.context().step();
+      while (run && run.context().step() < until) {
+        auto batch = run.batch();
+        if (rank == 1 && run.context().step() == signal_at) raise(SIGTERM);
+        net->bias.detach().add_(torch::rand({1}) * 0 + 1);
+        batch.end();
+        // Only the mean of both ranks falls.
+        run.validation().log("loss",
+                             static_cast<double>(run.context().step()) * (rank == 0 ? 1 : -2));
+      }
+      return std::tuple(first, net->bias[0].item<float>(), torch::rand({1}).item<float>());
+    };
+    const float last = std::get<2>(draws("whole", 9));
+    EXPECT_EQ(std::get<1>(draws("parts", 9, 2)), 4);
+    EXPECT_EQ(draws("parts", 9), std::tuple(4, 9, last));
+    if (rank == 1) std::filesystem::resize_file(temporary("parts/step-000000009.rank1.ttckpt"), 9);
+    EXPECT_EQ(draws("parts", 9), std::tuple(6, 9, last));
+  });
+}
+
 TEST(Ranks, ThatDisagreeGetAnErrorAndNoHang) {
   on_two_ranks([](const auto& ranks, nn::Linear& net) {
     Box root = {{"a", net.ptr()}, {"b", nn::Linear(1, 1).ptr()}};

@@ -6,6 +6,7 @@ cc_test(
     srcs = ["programs_test.cc"],
     data = [
         "//examples:data",
+        "//examples:gan",
         "//examples:grad_cam",
         "//examples:guided_backprop",
         "//examples:lora",

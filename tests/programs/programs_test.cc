@@ -46,6 +46,14 @@ TEST(Train, LearnsPrintsEveryLayerAndWritesItsFiles) {
               "loss: last\naccuracy: last\n<h2>Layers<\n");
 }
 
+TEST(Gan, LearnsTheRingInTwoSittings) {
+  run("examples/gan --out=$T/gan --steps=300");
+  const std::string output = run("examples/gan --out=$T/gan");
+  EXPECT_EQ(number_after("Starting at step", output), 300);
+  EXPECT_LT(number_after("from the ring:", output), 0.3);
+  EXPECT_THAT(output, Not(HasSubstr("torchtap:")));
+}
+
 TEST(Report, LoadsNoneOfLibTorchButC10) {
   const std::string libraries = run("ldd tools/report");
   EXPECT_THAT(libraries, HasSubstr("libc10"));

@@ -78,6 +78,61 @@ def checksums() -> None:
     print("checksum", crc32c(weight + bias), crc32c(b"6:weight" + weight + b"4:bias" + bias + b"T"))
 
 
+def schedules() -> None:
+    """The rate of each of 12 steps, from a rate of 2."""
+    rates = torch.optim.lr_scheduler
+
+    def run(name: str, make: Callable[[torch.optim.SGD], object], *losses: float) -> None:
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=2)
+        scheduler = make(optimizer)
+        assert isinstance(scheduler, rates.LRScheduler)
+        seen = []
+        for step in range(12):
+            seen.append(optimizer.param_groups[0]["lr"])
+            optimizer.step()
+            scheduler.step(*losses[step : step + 1])
+        print(f"schedule/{name}", *(f"{rate:.15g}" for rate in seen))
+
+    run(
+        "warm_cosine",
+        lambda o: rates.SequentialLR(
+            o, [rates.LinearLR(o, 1 / 4, total_iters=4), rates.CosineAnnealingLR(o, 8, 0.2)], [4]
+        ),
+    )
+    run("one_cycle", lambda o: rates.OneCycleLR(o, 2, total_steps=12, cycle_momentum=False))
+    run(
+        "plateau",
+        lambda o: rates.ReduceLROnPlateau(o, factor=0.5, patience=1, cooldown=1, min_lr=0.3),
+        *(5, 4, 3.9999, 4, 4, 4, 4, 3, 3, 3, 3, 3),
+    )
+
+
+def clipped_and_averaged() -> None:
+    """Five steps at rate 1 whose gradients are patterns."""
+    utils, swa = nn.utils, torch.optim.swa_utils
+    clips: dict[str, Callable[[list[nn.Parameter]], object]] = {
+        "norm": lambda parameters: utils.clip_grad_norm_(parameters, 1.3),
+        "max": lambda parameters: utils.clip_grad_norm_(parameters, 0.2, math.inf),
+        "value": lambda parameters: utils.clip_grad_value_(parameters, 0.2),
+    }
+    for name, clip in clips.items():
+        layer = nn.Linear(3, 4).double()
+        fill(layer)
+        ema = swa.AveragedModel(layer, multi_avg_fn=swa.get_ema_multi_avg_fn(0.8))
+        equal = swa.AveragedModel(layer)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=1)
+        for step in range(5):
+            optimizer.zero_grad()
+            layer(pattern(f"x{step}", 2, 3)).square().sum().mul(0.2).backward()
+            clip(list(layer.parameters()))
+            optimizer.step()
+            ema.update_parameters(layer)
+            equal.update_parameters(layer)
+        emit(f"clip/{name}", layer.weight)
+    emit("average/ema", next(ema.parameters()))
+    emit("average/equal", next(equal.parameters()))
+
+
 def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
     cnn = nn.Sequential(
@@ -94,6 +149,8 @@ def main() -> None:
         "weight/gru", nn.GRU(3, 4), lambda m: nn.utils.weight_norm(m, "weight_hh_l0"), 5, 2, 3
     )
     checksums()
+    schedules()
+    clipped_and_averaged()
 
 
 if __name__ == "__main__":

@@ -90,8 +90,14 @@ void FrameFile::flush() {
   std::unique_lock lock(mutex_);
   urgent_ = must_sync_ = true;
   changed_.notify_all();
-  changed_.wait(lock, [this] { return error_ || synced_ == appended_; });
+  changed_.wait(lock, [this, wanted = appended_] { return error_ || synced_ >= wanted; });
   if (error_) std::rethrow_exception(error_);
+}
+
+std::function<void()> FrameFile::barrier() {
+  return [weak = weak_from_this()] {
+    if (const auto file = weak.lock()) file->flush();
+  };
 }
 
 // `ends` holds where each frame ends, so that a failure can keep those that are whole.

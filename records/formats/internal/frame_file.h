@@ -21,7 +21,7 @@ namespace torchtap::internal {
 
 // After a failure, the file ends at its last whole frame, nothing more is written, and `append`
 // and `flush` throw.
-class FrameFile {
+class FrameFile : public std::enable_shared_from_this<FrameFile> {
  public:
   // Creates the file and its folder if need be, and locks the file against other writers.
   FrameFile(std::filesystem::path path, const WriterOptions& options);
@@ -44,6 +44,8 @@ class FrameFile {
   void append(std::function<std::string()> payload);
   // Returns when everything appended so far is on disk.
   void flush();
+  // The same as a function for any thread, which does not keep the file open.
+  std::function<void()> barrier();
 
  private:
   void work();
