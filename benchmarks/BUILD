@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//hooks:defs.bzl", "hookable_cc_library")
 load("//tools:rules.bzl", "torchtap_library")
 
 cc_binary(
@@ -12,12 +13,19 @@ cc_binary(
         "training.cc",
     ],
     deps = [
+        ":own_module",
         ":plain",
         "//accessor",
         "//callbacks",
         "//hooks",
         "//modules",
     ],
+)
+
+hookable_cc_library(
+    name = "own_module",
+    hdrs = ["own_module.h"],
+    deps = ["//third_party:torch"],
 )
 
 # The same program without torchtap.

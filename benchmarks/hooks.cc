@@ -4,6 +4,7 @@
 
 #include <torch/nn/modules/linear.h>
 
+#include "benchmarks/own_module.h"
 #include "torchtap/benchmarks/workloads.h"
 
 namespace benchmarks {
@@ -44,6 +45,29 @@ void backward_hook(State& state) {
   state.SetLabel("hooks/plain/round_trip");
 }
 BENCHMARK(backward_hook)->Name("hooks/backward");
+
+void instrumented(State& state) {
+  Own own;
+  const torch::Tensor x = torch::ones({1});
+  const Work without = repeated(kCallsPerTurn, [&] { own.plain(x); });
+  const Work with = repeated(kCallsPerTurn, [&] { own.forward(x); });
+  state.counters["ns"] = added_time(state, without, with) / kCallsPerTurn;
+}
+BENCHMARK(instrumented)->Name("hooks/instrumented_without_hooks");
+
+// For each operator of a module that has a hook on `name`.
+void operators(State& state, const char* name, bool is_paused) {
+  Negations plain;
+  Negations hooked;
+  tt::HookHandle hook = tt::register_operator_hook(*hooked, name, [](tt::Call&) {});
+  if (is_paused) hook.pause();
+  const torch::Tensor x = torch::ones({1});
+  state.counters["ns"] =
+      added_time(state, [&] { plain(x); }, [&] { hooked(x); }) / NegationsImpl::kCount;
+}
+BENCHMARK_CAPTURE(operators, a, "neg", false)->Name("hooks/operator/hooked");
+BENCHMARK_CAPTURE(operators, b, "abs", false)->Name("hooks/operator/other");
+BENCHMARK_CAPTURE(operators, c, "neg", true)->Name("hooks/operator/paused");
 
 void two_threads(State& state) {
   Workload mlp("mlp");

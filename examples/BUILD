@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//hooks:defs.bzl", "hookable_cc_library")
 load("//tools:rules.bzl", "torchtap_library")
 
 package(default_visibility = [
@@ -53,6 +54,17 @@ cc_binary(
 )
 
 cc_binary(
+    name = "patch_attention",
+    srcs = ["patch_attention.cc"],
+    deps = [
+        ":attention_model",
+        "//hooks",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
     name = "skip_block",
     srcs = ["skip_block.cc"],
     deps = [
@@ -100,9 +112,17 @@ torchtap_library(
     ],
 )
 
-torchtap_library(
+hookable_cc_library(
+    name = "attention_model",
+    hdrs = ["attention_model.h"],
+    deps = ["//third_party:torch"],
+)
+
+hookable_cc_library(
     name = "small_resnet",
     hdrs = ["small_resnet.h"],
+    include_prefix = "torchtap",
+    strip_include_prefix = "/",
     deps = ["//third_party:torch"],
 )
 

@@ -1,7 +1,7 @@
 // A small residual network for 28 x 28 images, in plain LibTorch.
 
-#ifndef TORCHTAP_EXAMPLES_SMALL_RESNET_H_
-#define TORCHTAP_EXAMPLES_SMALL_RESNET_H_
+#ifndef EXAMPLES_SMALL_RESNET_H_
+#define EXAMPLES_SMALL_RESNET_H_
 
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/batchnorm.h>
@@ -66,4 +66,4 @@ TORCH_MODULE(SmallResNet);
 
 }  // namespace examples
 
-#endif  // TORCHTAP_EXAMPLES_SMALL_RESNET_H_
+#endif  // EXAMPLES_SMALL_RESNET_H_

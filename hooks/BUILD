@@ -35,6 +35,17 @@ torchtap_library(
     ],
 )
 
+# What hookable_cc_library adds to a target. Sources from the instrumenting tool need it.
+torchtap_library(
+    name = "instrumented",
+    hdrs = [
+        "heir.h",
+        "instrumented.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [":hooks"],
+)
+
 moved_headers(name = "moved_headers")
 
 torchtap_library(
@@ -101,10 +112,12 @@ torchtap_library(
     ],
     deps = [
         ":call",
+        "//hooks/intercept:operator_watch",
         "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:c10",
         "//tree:hookable",
+        "//tree:known_operators",
         "//tree:selection",
     ],
 )

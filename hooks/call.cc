@@ -18,6 +18,12 @@ std::string type_name(const internal::Value& value) {
                                : c10::demangle(value.type->info->name());
 }
 
+std::string place(std::string_view op, const std::type_info& type, const std::string& path) {
+  return (op.empty() ? "" : std::string(op) + " in ") + internal::describe(type, path);
+}
+
+constexpr const char* kReadOnly = " replaces a value, but was attached as read_only.";
+
 class OutputObserver final : public internal::GradientListener {
  public:
   explicit OutputObserver(std::function<void(const at::Tensor&)> observer)
@@ -30,18 +36,20 @@ class OutputObserver final : public internal::GradientListener {
 
 }  // namespace
 
-const std::string& Call::path() const { return hook_.path; }
+const std::string& Call::path() const { return hook_.path_for(op()); }
 
 std::string Call::where() const {
-  return "A hook on " + internal::describe(internal::type_of(module()), path());
+  return "A hook on " + place(op(), internal::type_of(module()), path());
 }
 
 void Call::check_may_set_inputs() const {
+  TORCH_CHECK(!hook_.read_only, where(), kReadOnly);
   TORCH_CHECK(hook_.kind != HookKind::kForward, where(),
               " replaces an input after forward has run. Use a forward-pre or an around hook.");
 }
 
 void Call::check_may_set_outputs() const {
+  TORCH_CHECK(!hook_.read_only, where(), kReadOnly);
   TORCH_CHECK(hook_.kind != HookKind::kForwardPre, where(),
               " replaces the output before forward has run. Use a forward or an around hook.");
   TORCH_CHECK(hook_.kind != HookKind::kForward || has_output(), where(),
@@ -139,13 +147,14 @@ void Call::observe_grad_output(size_t index, std::function<void(const at::Tensor
                         internal::count_needing_gradient(outputs) > 1);
 }
 
-const std::string& BackwardCall::path() const { return hook_.path; }
+const std::string& BackwardCall::path() const { return hook_.path_for(op()); }
+std::string_view BackwardCall::op() const { return state_.op(); }
 
 uint64_t BackwardCall::id() const { return state_.id(); }
 at::Tensor BackwardCall::saved(std::string_view name) const { return state_.saved(name, where()); }
 
 std::string BackwardCall::where() const {
-  return "A backward hook on " + internal::describe(type_, path());
+  return "A backward hook on " + place(op(), type_, path());
 }
 
 torch::nn::Module& BackwardCall::module() const {
@@ -169,6 +178,7 @@ at::Tensor& BackwardCall::input_slot(size_t index) const {
 }
 
 void BackwardCall::replace(at::Tensor& slot, at::Tensor value) const {
+  TORCH_CHECK(!hook_.read_only, where(), kReadOnly);
   TORCH_CHECK(slot.defined(), where(), " replaces a gradient that is not computed: ",
               "its tensor needs none, or was not used. Check defined() first.");
   TORCH_CHECK(value.defined(), where(), " replaces a gradient with an undefined tensor. ",

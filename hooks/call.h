@@ -40,8 +40,13 @@ class Call {
   internal::Frame& frame() const { return frame_; }
 
   torch::nn::Module& module() const { return frame_.module; }
-  // The module's path if the hook was attached through a selection, and otherwise empty.
+  // The module's path if the hook was attached through a selection, and otherwise empty. That of
+  // an operator is like "block::relu".
   const std::string& path() const;
+  // In an operator hook: the operator's own name, such as "relu_". Otherwise empty.
+  std::string_view op() const { return frame_.op; }
+  // "forward", or one of the `methods` of hookable_cc_library.
+  std::string_view method() const { return frame_.method.name; }
 
   // The same in every hook of this call, forward and backward, and in no other call.
   uint64_t id() const;
@@ -130,6 +135,7 @@ class BackwardCall {
   const std::string& path() const;
 
   // Those of the forward call.
+  std::string_view op() const;
   uint64_t id() const;
   at::Tensor saved(std::string_view name) const;
   // For torchtap's own hooks.

@@ -1,4 +1,4 @@
-// The one line that makes a module of your own hookable.
+// Makes a module of your own hookable by hand. `hookable_cc_library` does it with no edit.
 //
 //   struct BlockImpl : torch::nn::Module {
 //     torch::Tensor forward(torch::Tensor x, torch::Tensor mask) {
@@ -119,11 +119,11 @@ uint64_t fingerprint([[maybe_unused]] const Args&... args) {
   return sum;
 }
 
-// A base class's `forward`, called on a subclass, is not the module's entry.
+// A base class's `forward`, called by a subclass's own, is not the module's entry.
 template <typename Self, typename... Args>
 [[gnu::always_inline]] inline bool should_dispatch(Self* self, const Args&... args) {
-  if (!maybe_hooked(self) || typeid(*self) != typeid(Self)) return false;
-  if (!Reentry::claim(*self)) return true;
+  if (!maybe_hooked(self)) return false;
+  if (!Reentry::claim(*self)) return runs_forward_of(*self, typeid(Self));
   Reentry::check_arguments(*self, fingerprint(args...));
   return false;
 }

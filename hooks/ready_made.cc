@@ -37,7 +37,7 @@ auto factory(const Action& action, size_t (AnyCall::*size)() const,
   };
 }
 
-HookHandle tap(const Selection& selection, Site site, const Action& action) {
+HookHandle at_site(const Selection& selection, Site site, const Action& action) {
   using Back = BackwardCall;
   switch (site) {
     case Site::kInput:
@@ -88,7 +88,7 @@ void put(const Tensors& tensors, at::Tensor value, const TapOptions& options) {
 
 HookHandle capture(const Selection& selection, const CacheRef& cache, const TapOptions& options) {
   const auto owner = std::make_shared<char>();  // Its address names this capture's numbers.
-  HookHandle hooks = tap(selection, options.site(), [=](const Tensors& tensors) {
+  HookHandle hooks = at_site(selection, options.site(), [=](const Tensors& tensors) {
     const size_t first = options.index().value_or(0);
     std::vector<at::Tensor> taken = {take(tensors, first, options, true)};
     for (size_t i = 1; !options.index() && i < tensors.size; ++i) {
@@ -101,9 +101,10 @@ HookHandle capture(const Selection& selection, const CacheRef& cache, const TapO
     if (!call.is_repeat) cache.store(tensors.path, options.site(), std::move(taken), call.index);
   });
   if (options.site() == Site::kInput || options.site() == Site::kOutput) return hooks;
-  return std::move(hooks) + register_forward_hook(selection, [&](const std::string& path) {
+  return std::move(hooks) + register_forward_hook(selection, [&](const std::string& /*path*/) {
            return [=](Call& call) {
-             call.frame().lasting_state().set_number(owner.get(), cache.number_call(path).index);
+             call.frame().lasting_state().set_number(owner.get(),
+                                                     cache.number_call(call.path()).index);
            };
          });
 }
@@ -111,12 +112,12 @@ HookHandle capture(const Selection& selection, const CacheRef& cache, const TapO
 HookHandle set_activation(const Selection& selection, const at::Tensor& value,
                           const TapOptions& options) {
   TORCH_CHECK(value.defined(), "set_activation needs a defined tensor.");
-  return tap(selection, options.site(), [=](const Tensors& to) { put(to, value, options); });
+  return at_site(selection, options.site(), [=](const Tensors& to) { put(to, value, options); });
 }
 
 HookHandle set_activation(const Selection& selection, const CacheProxy& value,
                           const TapOptions& options) {
-  return tap(selection, options.site(), [=](const Tensors& to) {
+  return at_site(selection, options.site(), [=](const Tensors& to) {
     const auto cached = value.cache.load(value.path.value_or(to.path), value.call);
     // A capture of one tensor serves any index.
     put(to, cached.at(cached.size() == 1 ? 0 : options.index().value_or(0)), options);
@@ -125,12 +126,12 @@ HookHandle set_activation(const Selection& selection, const CacheProxy& value,
 
 HookHandle read_activation(const Selection& selection, const ActivationReader& reader,
                            const TapOptions& options) {
-  return tap(selection, options.site(),
-             [=](const Tensors& tensors) { reader(tensors.path, take_one(tensors, options)); });
+  return at_site(selection, options.site(),
+                 [=](const Tensors& tensors) { reader(tensors.path, take_one(tensors, options)); });
 }
 
 HookHandle stop_at(const Selection& selection, const TapOptions& options) {
-  return tap(selection, options.site(), [=](const Tensors& tensors) {
+  return at_site(selection, options.site(), [=](const Tensors& tensors) {
     throw EarlyStop(tensors.path, take_one(tensors, options));
   });
 }
@@ -145,12 +146,12 @@ at::Tensor run_until(torch::nn::Module& root, std::string_view path, absl::Funct
   // Autograd may run a backward pass on a thread of its own.
   const bool any_thread = options.site() == Site::kGradOutput || options.site() == Site::kGradInput;
   const HookHandle stop =
-      tap(select_path(root, path), options.site(),
-          [=, caller = std::this_thread::get_id(), own = &run](const Tensors& tensors) {
-            if (any_thread || std::this_thread::get_id() == caller) {
-              throw Arrived(tensors.path, take_one(tensors, options), own);
-            }
-          });
+      at_site(select_path(root, path), options.site(),
+              [=, caller = std::this_thread::get_id(), own = &run](const Tensors& tensors) {
+                if (any_thread || std::this_thread::get_id() == caller) {
+                  throw Arrived(tensors.path, take_one(tensors, options), own);
+                }
+              });
   try {
     run();
   } catch (const Arrived& arrived) {

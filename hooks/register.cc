@@ -6,6 +6,7 @@
 
 #include "torchtap/hooks/intercept/table.h"
 #include "torchtap/tree/hookable.h"
+#include "torchtap/tree/known_operators.h"
 
 namespace torchtap {
 namespace internal {
@@ -55,13 +56,24 @@ HookHandle attach(Module* module, std::shared_ptr<Hook> hook) {
   return attach_all({std::move(hook)});
 }
 
+HookHandle attach(Module& module, std::string_view operators, std::shared_ptr<Hook> hook) {
+  const std::vector<std::string> names = OperatorName::read_list(operators);
+  for (const std::string& name : names) check_operator(name);
+  hook->operators = std::make_unique<HookedOperators>(names, std::make_shared<OperatorGroup>());
+  return attach(&module, std::move(hook));
+}
+
 HookHandle attach(const Selection& selection,
                   absl::FunctionRef<std::shared_ptr<Hook>(const std::string&)> make) {
   Hooks hooks;
-  for (const SelectedModule& selected : selection.hookable()) {
-    const auto& hook = hooks.emplace_back(make(selected.path));
-    hook->module = selected.module;
-    hook->path = selected.path;
+  const Selection hookable = selection.hookable();
+  const auto group = std::make_shared<OperatorGroup>();
+  for (size_t i = 0; i < hookable.size(); ++i) {
+    const auto& hook = hooks.emplace_back(make(hookable[i].path));
+    hook->module = hookable[i].module;
+    hook->path = hookable[i].path;
+    if (!hookable.op(i).empty())
+      hook->operators = std::make_unique<HookedOperators>(std::vector{hookable.op(i)}, group);
   }
   return attach_all(hooks);
 }

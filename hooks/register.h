@@ -23,6 +23,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -31,6 +32,7 @@
 #include "absl/functional/function_ref.h"
 #include "torchtap/hooks/call.h"
 #include "torchtap/hooks/hook_handle.h"
+#include "torchtap/hooks/intercept/operator_watch.h"
 #include "torchtap/tree/selection.h"
 
 namespace torchtap {
@@ -40,6 +42,8 @@ struct HookOptions {
   TORCH_ARG(bool, prepend) = false;
   // For forward hooks: run also when `forward` or an earlier hook throws.
   TORCH_ARG(bool, always_call) = false;
+  // The hook replaces nothing, and throws if it tries. That can spare a copy.
+  TORCH_ARG(bool, read_only) = false;
 };
 
 // In place of a module: every hookable module of the process, except torch::nn::Sequential.
@@ -59,6 +63,7 @@ std::shared_ptr<Hook> make_hook(Function function, const HookOptions& options) {
   hook->kind = kKind;
   hook->prepend = options.prepend();
   hook->always_call = options.always_call();
+  hook->read_only = options.read_only();
   if constexpr (kKind == HookKind::kBackwardPre || kKind == HookKind::kBackward) {
     static_assert(HookFor<Function, BackwardCall>,
                   "a backward hook takes (torchtap::BackwardCall&) and returns void; "
@@ -75,6 +80,7 @@ std::shared_ptr<Hook> make_hook(Function function, const HookOptions& options) {
 
 // Null stands for all modules.
 HookHandle attach(Module* module, std::shared_ptr<Hook> hook);
+HookHandle attach(Module& module, std::string_view operators, std::shared_ptr<Hook> hook);
 HookHandle attach(const Selection& selection,
                   absl::FunctionRef<std::shared_ptr<Hook>(const std::string&)> make);
 
@@ -83,6 +89,13 @@ struct Register {
   template <typename Function>
   HookHandle operator()(Module& module, Function hook, const HookOptions& options = {}) const {
     return attach(&module, make_hook<kKind>(std::move(hook), options));
+  }
+
+  template <typename Function>
+    requires(!std::is_same_v<Function, HookOptions>)
+  HookHandle operator()(Module& module, std::string_view operators, Function hook,
+                        const HookOptions& options = {}) const {
+    return attach(module, operators, make_hook<kKind>(std::move(hook), options));
   }
 
   template <typename Function>
@@ -109,13 +122,32 @@ struct Register {
 
 }  // namespace internal
 
-// Each is called as (module, hook), (kAllModules, hook) or (selection, factory), with optional
-// HookOptions last.
+// Each is called as (module, hook), (module, operators, hook), (kAllModules, hook) or (selection,
+// factory), with optional HookOptions last.
 inline constexpr internal::Register<internal::HookKind::kForwardPre> register_forward_pre_hook;
 inline constexpr internal::Register<internal::HookKind::kAround> register_around_hook;
 inline constexpr internal::Register<internal::HookKind::kForward> register_forward_hook;
 inline constexpr internal::Register<internal::HookKind::kBackwardPre> register_backward_pre_hook;
 inline constexpr internal::Register<internal::HookKind::kBackward> register_backward_hook;
+
+// A hook on the operators that a module calls, in its children too. `operators` is a list such as
+// "relu, softmax[0], @scores". One that takes a Call is a forward hook, and one that takes a
+// BackwardCall a backward hook. For the other kinds, give the list to the functions above.
+template <typename Function>
+HookHandle register_operator_hook(torch::nn::Module& module, std::string_view operators,
+                                  Function hook, const HookOptions& options = {}) {
+  if constexpr (std::is_invocable_v<Function&, Call&>) {
+    return register_forward_hook(module, operators, std::move(hook), options);
+  } else {
+    return register_backward_hook(module, operators, std::move(hook), options);
+  }
+}
+
+// Returns `value`, and shows it to hooks as the operator "@name". They may replace it.
+inline at::Tensor tap(std::string_view name, at::Tensor value) {
+  if (internal::first_visible_watch == nullptr) return value;
+  return internal::show_tap(name, std::move(value));
+}
 
 // Whether hooks can be attached to the module.
 bool is_hookable(const torch::nn::Module& module);

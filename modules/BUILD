@@ -108,8 +108,14 @@ torchtap_library(
 
 torchtap_library(
     name = "summary",
-    srcs = ["summary.cc"],
-    hdrs = ["summary.h"],
+    srcs = [
+        "internal/cost_counter.cc",
+        "summary.cc",
+    ],
+    hdrs = [
+        "internal/cost_counter.h",
+        "summary.h",
+    ],
     deps = [
         "//accessor/machinery:handles",
         "//accessor/machinery:lookup",
@@ -117,6 +123,7 @@ torchtap_library(
         "//base/libtorch:module_access",
         "//hooks:hook_point",
         "//hooks:register",
+        "//hooks/intercept:operator_watch",
         "//third_party:abseil",
         "//third_party:c10",
         "//tree:eval_scope",

@@ -1,6 +1,8 @@
 #include "torchtap/modules/summary.h"
 
+#include <memory>
 #include <ostream>
+#include <thread>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -9,6 +11,7 @@
 #include "torchtap/accessor/machinery/named_tensors.h"
 #include "torchtap/base/text_table.h"
 #include "torchtap/hooks/register.h"
+#include "torchtap/modules/internal/cost_counter.h"
 #include "torchtap/tree/eval_scope.h"
 
 namespace torchtap {
@@ -27,11 +30,16 @@ std::ostream& operator<<(std::ostream& stream, const ModelSummary& summary) {
   const auto add_shape = [](std::string* out, const auto& shape) {
     absl::StrAppend(out, "[", absl::StrJoin(shape, ", "), "]");
   };
-  internal::TextTable table = {{{"path", "type", "output shape", "parameters"}}, 3, 4};
-  for (const auto& [path, type, shapes, parameters] : summary.rows) {
+  internal::TextTable table = {
+      {{"path", "type", "output shape", "parameters", "FLOPs", "activation bytes"}}, 3, 6};
+  for (size_t i = 0; i < summary.rows.size(); ++i) {
+    const auto& [path, type, shapes, parameters] = summary.rows[i];
+    const ModelSummary::Cost cost =
+        i < summary.costs.size() ? summary.costs[i] : ModelSummary::Cost();
     table.rows.push_back({path.empty() ? "(root)" : path, type,
                           shapes ? absl::StrJoin(*shapes, " ", add_shape) : "-",
-                          absl::StrCat(parameters)});
+                          absl::StrCat(parameters), absl::StrCat(cost.flops),
+                          absl::StrCat(cost.activation_bytes)});
   }
   return stream << table;
 }
@@ -78,6 +86,10 @@ ModelSummary summarize_model(Module& root, absl::FunctionRef<ModelSummary::Shape
   const std::vector<int64_t> counts = count_in_subtrees(model);
   ModelSummary summary;
   summary.rows.reserve(model.modules.size());  // The hooks refer to rows.
+  const std::thread::id caller = std::this_thread::get_id();
+  CostCounter counter;
+  std::vector<ModelSummary::Cost> costs(model.modules.size());
+  std::vector<bool> is_called(model.modules.size());
   HookHandle hooks;
   for (size_t node = 0; node < model.modules.size(); ++node) {
     if (!model.is_first(node)) continue;
@@ -86,12 +98,38 @@ ModelSummary summarize_model(Module& root, absl::FunctionRef<ModelSummary::Shape
         model.tree.path(node), model.tree.nodes[node].type, std::nullopt, counts[node]);
     const bool is_empty_chain = row.type == "Sequential" && children_of(module).is_empty();
     if (!is_hookable(module) || model.is_never_called(node) || is_empty_chain) continue;
-    hooks += register_forward_hook(module, [&row](Call& call) {
-      if (!row.output_shapes) row.output_shapes = shapes_of(call.frame().outputs());
+    const auto depth = std::make_shared<int>(0);  // A module may call itself.
+    const auto count = [&, node](int64_t sign) {
+      costs[node].flops += sign * counter.flops;
+      costs[node].activation_bytes += sign * counter.bytes;
+      is_called[node] = true;
+    };
+    hooks += register_forward_pre_hook(module, [=](Call& /*call*/) {
+      if (std::this_thread::get_id() == caller && (*depth)++ == 0) count(-1);
     });
+    hooks += register_forward_hook(
+        module,
+        [=, &row](Call& call) {
+          if (std::this_thread::get_id() == caller && --*depth == 0) count(1);
+          if (!row.output_shapes && call.has_output())
+            row.output_shapes = shapes_of(call.frame().outputs());
+        },
+        HookOptions().always_call(true));
   }
   const EvalScope eval(root);
+  counter.open();
   summary.rows[0].output_shapes = forward();
+  // A module whose calls are not seen, such as a ModuleList, costs what its children do.
+  for (size_t node = costs.size(); node-- > 1;) {
+    const size_t parent = model.tree.nodes[node].parent;
+    if (is_called[parent]) continue;
+    costs[parent].flops += costs[node].flops;
+    costs[parent].activation_bytes += costs[node].activation_bytes;
+  }
+  costs[0] = {counter.flops, counter.bytes};
+  for (size_t node = 0; node < costs.size(); ++node) {
+    if (model.is_first(node)) summary.costs.push_back(costs[node]);
+  }
   return summary;
 }
 

@@ -1,4 +1,4 @@
-// How large a model is, and what each layer gives.
+// How large a model is, and what each layer gives and costs.
 //
 //   tt::count_parameters(*net, tt::CountOptions().only_trainable(true));
 //   std::cout << tt::model_summary(*net, torch::zeros({1, 1, 28, 28}));
@@ -44,6 +44,16 @@ struct ModelSummary {
   };
   // In the model's order, the root first.
   std::vector<Row> rows;
+
+  // Of all the module's calls, its children's included.
+  struct Cost {
+    // Two for each multiply-add of a matrix product or a convolution, as PyTorch's FlopCounterMode
+    // counts them.
+    int64_t flops = 0;
+    // Of the tensors that its operators make. Views and changes in place add nothing.
+    int64_t activation_bytes = 0;
+  };
+  std::vector<Cost> costs = {};  // One for each row.
 };
 
 std::ostream& operator<<(std::ostream& stream, const ModelSummary& summary);

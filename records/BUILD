@@ -19,6 +19,7 @@ torchtap_library(
         "//base:text_table",
         "//third_party:abseil",
         "//third_party:c10",
+        "//tree:operator_path",
         "//tree:sheet",
     ],
 )
@@ -67,6 +68,7 @@ torchtap_library(
         "//records/formats:filter",
         "//third_party:abseil",
         "//third_party:c10",
+        "//tree:operator_path",
     ],
 )
 

@@ -9,6 +9,7 @@
 #include <c10/util/Exception.h>
 
 #include "absl/strings/str_format.h"
+#include "torchtap/tree/operator_path.h"
 
 namespace torchtap {
 namespace {
@@ -66,8 +67,10 @@ std::optional<std::string> first_divergence(RecordReader& a, RecordReader& b,
       if (divergence || (is_metric ? value.field.ends_with("seconds") : value.field == "seconds"))
         return;
       const Source& s = is_metric ? Source() : *value.source;
-      Key key = {value.step, value.phase, run.reader.tree().path(s.node), s.direction, s.output,
-                 s.call,     value.field};
+      Key key = {
+          value.step,  value.phase, internal::operator_path(run.reader.tree().path(s.node), s.op),
+          s.direction, s.output,    s.call,
+          value.field};
       const auto waiting = is_metric ? &Run::of_metrics : &Run::of_modules;
       const auto partner = (other.*waiting).lower_bound(key);
       if (partner == (other.*waiting).end() || partner->first != key) {

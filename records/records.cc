@@ -43,8 +43,9 @@ const ModuleRecord& Records::operator[](size_t index) const {
 bool Records::contains(std::string_view path) const {
   const ModuleRecord* module = store_->find(path);
   // A slice is in the model's order too.
-  return module != nullptr &&
-         std::ranges::binary_search(modules(), module->node, {}, &ModuleRecord::node);
+  return module != nullptr && std::ranges::count(std::ranges::equal_range(modules(), module->node,
+                                                                          {}, &ModuleRecord::node),
+                                                 module) > 0;
 }
 
 const ModuleRecord& Records::at(std::string_view path) const {
@@ -128,9 +129,9 @@ Records Records::only(std::string_view path) const { return with({&at(path)}); }
 
 Records Records::narrow(std::string_view sheet) const {
   TORCH_CHECK(!empty(), "Cannot narrow to '", sheet, "': no module is recorded.");
-  const std::vector<bool> matched = Sheet(sheet).match_modules(tree());
+  const auto matches = Sheet(sheet).matcher(tree());
   Modules kept = modules();
-  std::erase_if(kept, [&](auto* module) { return !matched[module->node]; });
+  std::erase_if(kept, [&](auto* module) { return !matches(module->node, module->op); });
   TORCH_CHECK(!kept.empty(), "'", sheet,
               "' matches modules of the model, but none that is recorded.");
   return with(std::move(kept));

@@ -63,6 +63,7 @@ struct ModuleRecord {
   size_t node = 0;
   std::deque<Series> series = {};
   std::deque<HistogramSeries> histograms = {};
+  std::string op = {};  // Set for an operator inside the module. It is then the type too.
 };
 
 // A cheap view: copies and slices share the data, and keep it alive. They go on showing the old
@@ -83,7 +84,7 @@ class Records {
 
   explicit Records(std::shared_ptr<const internal::Store> store) : store_(std::move(store)) {}
 
-  // The modules, in the model's order.
+  // The modules, in the model's order, each followed by its operators.
   size_t size() const { return modules().size(); }
   bool empty() const { return modules().empty(); }
   Iterator begin() const { return {modules().data()}; }

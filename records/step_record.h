@@ -28,6 +28,8 @@ struct Source {
   // For a scalar, its field. For a summary, empty for an output, and otherwise the tensor's name,
   // which then starts its fields: "weight/mean".
   std::string name = {};
+  // An operator inside the module, such as "relu". `call` then counts that operator's calls.
+  std::string op = {};
 };
 
 struct Summary {
@@ -47,7 +49,7 @@ struct Scalar {
 };
 
 struct Finding {
-  // "non-finite", "dead", "saturated", "vanishing" or "exploding".
+  // Such as "non-finite". docs/diagnosis.md lists them.
   std::string kind;
   std::string path;
   Direction direction = Direction::kForward;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "torchtap/tree/operator_path.h"
+
 namespace torchtap::internal {
 namespace {
 
@@ -66,20 +68,30 @@ void thin(std::vector<Point>& points, size_t buckets) {
 Store::Store(ModuleTree tree, size_t memory_limit)
     : tree_(std::move(tree)), memory_limit_(memory_limit), by_node_(tree_.nodes.size()) {}
 
-ModuleRecord& Store::module(size_t node) {
-  ModuleRecord*& record = by_node_.at(node);
+ModuleRecord& Store::module(size_t node, const std::string& op) {
+  ModuleRecord*& record = op.empty() ? by_node_.at(node) : operators_[{node, op}];
   if (record == nullptr) {
-    record = &records_.emplace_back(ModuleRecord{tree_.path(node), tree_.nodes[node].type, node});
-    in_order_.insert(std::ranges::upper_bound(in_order_, node, {}, &ModuleRecord::node), record);
+    record = &records_.emplace_back(ModuleRecord{.path = operator_path(tree_.path(node), op),
+                                                 .type = op.empty() ? tree_.nodes[node].type : op,
+                                                 .node = node,
+                                                 .op = op});
+    const auto place = [](const ModuleRecord* each) {
+      return std::pair(each->node, !each->op.empty());
+    };
+    in_order_.insert(std::ranges::upper_bound(in_order_, place(record), {}, place), record);
     by_path_.emplace(record->path, record);
   }
   return *record;
 }
 
+Store::Key Store::key_of(const Source& source, Phase phase) {
+  return {&module(source.node, source.op), source.direction, phase, source.output, source.name};
+}
+
 Series& Store::new_series(const Source& source, std::string field, Phase phase) {
   fields_.insert(field);
   return *module_pool_.series.emplace_back(
-      &module(source.node)
+      &module(source.node, source.op)
            .series.emplace_back(Series{source.direction, std::move(field), phase, source.output}));
 }
 
@@ -135,7 +147,7 @@ void Store::add_histogram(const StepRecord& record, const Summary& summary, Trac
   const Source& source = summary.source;
   if (track.histograms == nullptr) {
     track.histograms = histograms_.emplace_back(
-        &module(source.node)
+        &module(source.node, source.op)
              .histograms.emplace_back(
                  HistogramSeries{source.direction, source.name, record.phase, source.output}));
   }
@@ -145,7 +157,7 @@ void Store::add_histogram(const StepRecord& record, const Summary& summary, Trac
 
 void Store::add_summary(const StepRecord& record, const Summary& summary) {
   const Source& source = summary.source;
-  Track& track = tracks_[{source.node, source.direction, record.phase, source.output, source.name}];
+  Track& track = tracks_[key_of(source, record.phase)];
   const auto values = summary.stats.values();
   for (size_t i = 0; i < values.size(); ++i) {
     if ((record.fields >> i & 1) == 0) continue;
@@ -162,8 +174,7 @@ void Store::add(const StepRecord& record) {
   const size_t before = count();
   for (const Summary& summary : record.summaries) add_summary(record, summary);
   for (const auto& [source, value] : record.scalars) {
-    Series*& series =
-        scalars_[{source.node, source.direction, record.phase, source.output, source.name}];
+    Series*& series = scalars_[key_of(source, record.phase)];
     if (series == nullptr) series = &new_series(source, source.name, record.phase);
     module_pool_.append(*series,
                         {record.step, value, source.call, record.phase, !std::isfinite(value)});
@@ -192,7 +203,7 @@ void Store::add(const MetricRecord& record) {
 
 void Store::add(const Store& other) {
   for (const ModuleRecord& theirs : other.records_) {
-    ModuleRecord& ours = module(theirs.node);
+    ModuleRecord& ours = module(theirs.node, theirs.op);
     for (const Series& series : theirs.series) {
       module_pool_.series.push_back(&ours.series.emplace_back(series));
     }

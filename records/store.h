@@ -26,7 +26,7 @@ class Store {
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
 
-  ModuleRecord& module(size_t node);
+  ModuleRecord& module(size_t node, const std::string& op = "");
   void add(const StepRecord& record);
   void add(const MetricRecord& record);
   // Copies all that another store of the same tree holds.
@@ -47,7 +47,7 @@ class Store {
   RunSettings settings;
 
  private:
-  using Key = std::tuple<size_t, Direction, Phase, int32_t, std::string>;
+  using Key = std::tuple<const ModuleRecord*, Direction, Phase, int32_t, std::string>;
   struct Track {
     std::array<Series*, TensorStats::kFields.size()> series = {};
     HistogramSeries* histograms = nullptr;
@@ -61,6 +61,7 @@ class Store {
     size_t max_points = SIZE_MAX;  // Until the first record has shown how many series there are.
   };
 
+  Key key_of(const Source& source, Phase phase);
   Series& metric(const std::string& name, Phase phase);
   Series& new_series(const Source& source, std::string field, Phase phase);
   void add_summary(const StepRecord& record, const Summary& summary);
@@ -72,6 +73,7 @@ class Store {
   size_t memory_limit_;
   std::deque<ModuleRecord> records_;
   std::vector<ModuleRecord*> by_node_;
+  absl::flat_hash_map<std::pair<size_t, std::string>, ModuleRecord*> operators_;
   std::vector<const ModuleRecord*> in_order_;
   absl::flat_hash_map<Key, Track> tracks_;
   absl::flat_hash_map<Key, Series*> scalars_;

@@ -59,6 +59,8 @@ torchtap_library(
     hdrs = ["selection.h"],
     deps = [
         ":hookable",
+        ":known_operators",
+        ":operator_path",
         ":resolve",
         ":sheet",
         ":snapshot",
@@ -78,6 +80,7 @@ torchtap_library(
     deps = [
         ":known_classes",
         ":module_tree",
+        ":operator_path",
         "//base:messages",
         "//third_party:abseil",
         "//third_party:c10",
@@ -103,5 +106,27 @@ torchtap_library(
     deps = [
         "//base:class_name",
         "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "operator_path",
+    srcs = ["operator_path.cc"],
+    hdrs = ["operator_path.h"],
+    deps = [
+        "//base:messages",
+        "//third_party:abseil",
+    ],
+)
+
+torchtap_library(
+    name = "known_operators",
+    srcs = ["known_operators.cc"],
+    hdrs = ["known_operators.h"],
+    deps = [
+        ":operator_path",
+        "//base:messages",
+        "//third_party:abseil",
+        "//third_party:torch",
     ],
 )

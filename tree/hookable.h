@@ -37,6 +37,11 @@ bool register_interception(const std::type_info& type, Interception interception
 // `forward` dispatches.
 bool register_family(bool (*covers)(const Module&), Signature signature);
 
+// Covers a class that has no `forward` of its own, if its base is covered.
+bool register_heir(const std::type_info& type);  // NOLINT(readability-redundant-declaration)
+bool inherits_forward(const Module& module, const std::type_info& from);
+bool is_registered(const Module& module);
+
 // Why hooks on the module would not fire, with the remedy, or "" if they would.
 std::string why_not_hookable(const Module& module);
 

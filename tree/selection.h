@@ -5,6 +5,8 @@
 //   tt::Selection dense = tt::select_all(*net).under("head").of_type<torch::nn::Linear>();
 //   for (const auto& [path, module] : convs | dense) std::cout << path << "\n";
 //
+// It may also hold operators inside modules, under paths like "block::relu".
+//
 // A selection is in the model's order and holds each module once, under the first path by which
 // it matched. It shows the model as it was when selected, and keeps its modules alive, except a
 // root that no shared_ptr owns. Whatever matches nothing throws, unless `allow_empty` is set.
@@ -71,6 +73,13 @@ class Selection {
   const ModuleTree& tree() const;
   size_t node(size_t index) const { return nodes_.at(index); }
 
+  // Empty, unless the entry at `index` stands for operators inside its module.
+  const std::string& op(size_t index) const { return ops_.at(index); }
+
+  // These operators, such as "relu, softmax", inside each selected module. One that is called
+  // inside several of the modules belongs to the innermost.
+  Selection operators(std::string_view names) const;
+
   // The same modules, in a selection whose narrowings may come out empty.
   Selection allow_empty() const;
   bool allows_empty() const { return allow_empty_; }
@@ -105,22 +114,24 @@ class Selection {
   std::vector<SkippedModule> skipped() const;
 
  private:
-  using Matches = std::vector<Sheet::Match>;
+  using Matches = Sheet::Places;
   friend Selection select(torch::nn::Module&, std::string_view, const SelectOptions&);
   friend Selection select_path(torch::nn::Module&, std::string_view, const SelectOptions&);
 
   Selection(std::shared_ptr<const internal::Snapshot> snapshot, Matches matches, bool allow_empty);
   Selection filter(Predicate predicate, std::string_view what) const;
-  Selection keep(absl::FunctionRef<bool(size_t node)> passes, std::string_view what) const;
+  Selection keep(absl::FunctionRef<bool(size_t node, const std::string& op)> passes,
+                 std::string_view what) const;
   Selection keep_by_module(const Selection& other, bool wanted, std::string_view what) const;
   void check_same_model(const Selection& other) const;
   std::string obstacle(size_t node) const;
 
   std::shared_ptr<const internal::Snapshot> snapshot_;
-  Matches matches_;  // For each node of the snapshot.
+  Matches matches_;
   bool allow_empty_;
   std::vector<SelectedModule> modules_;
   std::vector<size_t> nodes_;
+  std::vector<std::string> ops_;
 };
 
 Selection select(torch::nn::Module& root, std::string_view sheet,
@@ -129,7 +140,7 @@ Selection select(torch::nn::Module& root, std::string_view sheet,
 // The root and every module in it.
 Selection select_all(torch::nn::Module& root);
 
-// The modules at a path, which may hold slices.
+// The modules at a path, which may hold slices, and may end in operators.
 Selection select_path(torch::nn::Module& root, std::string_view path,
                       const SelectOptions& options = {});
 

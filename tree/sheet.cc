@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/tree/known_classes.h"
+#include "torchtap/tree/operator_path.h"
 
 namespace torchtap {
 namespace {
@@ -92,7 +93,7 @@ void Sheet::check_atoms(const std::vector<const Chain*>& chains, const ModuleTre
   }
 }
 
-std::vector<Sheet::Match> Sheet::match(const ModuleTree& tree, const SelectOptions& options) const {
+Sheet::Places Sheet::match_places(const ModuleTree& tree, const SelectOptions& options) const {
   std::vector<const Chain*> chains;
   std::vector<std::string> all_tags;
   for (const auto& [own_chains, tags] : statements_) {
@@ -101,28 +102,54 @@ std::vector<Sheet::Match> Sheet::match(const ModuleTree& tree, const SelectOptio
       for (const Chain& chain : own_chains) chains.push_back(&chain);
     }
   }
-  std::vector<Match> matches(tree.nodes.size(), Match::kNone);
-  for (const Chain* chain : chains) match_chain(*chain, tree, matches);
-  if (options.allow_empty()) return matches;
+  Places places;
+  for (const Chain* chain : chains)
+    match_chain(*chain, tree,
+                places.try_emplace(chain->back().op, tree.nodes.size()).first->second);
+  if (options.allow_empty()) return places;
 
   TORCH_CHECK(!statements_.empty(), "The selector is empty. Use * to select every module.");
   TORCH_CHECK(!chains.empty(), "No statement of the selector serves the tag '", options.tag(),
               "'. ", internal::nearest_names(options.tag(), all_tags));
-  const bool any = std::ranges::any_of(matches, [](Match match) { return match != Match::kNone; });
+  const bool any = std::ranges::any_of(places, [](const auto& place) {
+    return std::ranges::any_of(place.second, [](Match match) { return match != Match::kNone; });
+  });
   check_atoms(chains, tree, any);
   TORCH_CHECK(any, "The selector '", text_,
               "' matches no module: each of its names exists, but "
               "not nested that way. If that is expected, set allow_empty.");
-  return matches;
+  return places;
+}
+
+std::vector<Sheet::Match> Sheet::match(const ModuleTree& tree, const SelectOptions& options) const {
+  return std::move(match_places(tree, options).try_emplace("", tree.nodes.size()).first->second);
+}
+
+bool Sheet::covers(const Places& places, size_t node, std::string_view op) {
+  return std::ranges::any_of(places, [&](const auto& place) {
+    const auto& [wanted, matches] = place;
+    if (matches[node] == Match::kNone) return false;
+    return wanted.empty() || wanted == op ||
+           (!op.empty() && (wanted == "*" || wanted == internal::OperatorName::of(op).name));
+  });
+}
+
+std::function<bool(size_t, std::string_view)> Sheet::matcher(const ModuleTree& tree) const {
+  Places places = match_places(tree);
+  for (auto& [op, matches] : places) {
+    for (size_t n = 0; n < matches.size(); ++n)
+      matches[tree.nodes[n].first] = std::max(matches[tree.nodes[n].first], matches[n]);
+    for (size_t n = 0; n < matches.size(); ++n) matches[n] = matches[tree.nodes[n].first];
+  }
+  return [places = std::move(places)](size_t node, std::string_view op) {
+    return covers(places, node, op);
+  };
 }
 
 std::vector<bool> Sheet::match_modules(const ModuleTree& tree) const {
-  const std::vector<Match> matches = match(tree);
-  std::vector<bool> matched(matches.size());
-  for (size_t n = 0; n < matches.size(); ++n) {
-    if (matches[n] != Match::kNone) matched[tree.nodes[n].first] = true;
-  }
-  for (size_t n = 0; n < matches.size(); ++n) matched[n] = matched[tree.nodes[n].first];
+  const auto matches = matcher(tree);
+  std::vector<bool> matched(tree.nodes.size());
+  for (size_t n = 0; n < matched.size(); ++n) matched[n] = matches(n, "");
   return matched;
 }
 

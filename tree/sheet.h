@@ -4,7 +4,8 @@
 //
 //   sheet      = [ statement ] { ( ";" | newline ) [ statement ] }
 //   statement  = chain { "," chain } [ ":" tag { "," tag } ]
-//   chain      = atom { [ ">" ] atom }     a space is any descendant, ">" a direct child
+//   chain      = modules [ "::" operator ] | "::" operator       see "operator_path.h"
+//   modules    = atom { [ ">" ] atom }     a space is any descendant, ">" a direct child
 //   atom       = class | path | "#" name | "#<" any text ">" | "*"
 //
 // A class is named without namespace or `Impl`. `#name` is a child's own name, at any depth.
@@ -17,6 +18,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,8 +53,15 @@ class Sheet {
   // set, throws if nothing matches, or if an atom looks like a slip: a `#name` that is not in the
   // tree, or a class that is neither in the tree nor known to be hookable.
   std::vector<Match> match(const ModuleTree& tree, const SelectOptions& options = {}) const;
+  // The same for the operators that the sheet names, and under "" for the modules themselves.
+  using Places = std::map<std::string, std::vector<Match>>;
+  Places match_places(const ModuleTree& tree, const SelectOptions& options = {}) const;
   // For each node, whether its module matches by any of its paths.
   std::vector<bool> match_modules(const ModuleTree& tree) const;
+  // Tells in the same way whether a recorded place matches. A module takes its operators along.
+  std::function<bool(size_t node, std::string_view op)> matcher(const ModuleTree& tree) const;
+  // Whether the place is among those, by this path.
+  static bool covers(const Places& places, size_t node, std::string_view op);
 
  private:
   struct Atom {
@@ -59,6 +69,7 @@ class Sheet {
     std::string text;
     bool direct_child = false;
     size_t offset = 0;
+    std::string op;  // Only in the last of a chain.
   };
   using Chain = std::vector<Atom>;
   struct Statement {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "torchtap/base/scanner.h"
+#include "torchtap/tree/operator_path.h"
 #include "torchtap/tree/sheet.h"
 
 namespace torchtap {
@@ -43,7 +44,6 @@ class Sheet::Parser {
     Statement result = {.chains = {chain()}, .tags = {}};
     while (list_continues()) result.chains.push_back(chain());
     if (in_.take(':')) {
-      if (in_.at_any(":")) in_.fail("name a class without its namespace");
       in_.take_any(kSpace);
       result.tags.push_back(word("a tag"));
       while (list_continues()) result.tags.push_back(word("a tag"));
@@ -56,6 +56,10 @@ class Sheet::Parser {
     Chain atoms = {atom()};
     while (true) {
       const bool spaced = !in_.take_any(kSpace).empty();
+      if (in_.take_word("::")) {
+        atoms.back().op = internal::OperatorName::read(in_).str();
+        return atoms;
+      }
       if (at_statement_end() || in_.at_any(",:")) return atoms;
       const bool direct_child = in_.take('>');
       if (!spaced && !direct_child) in_.fail("expected a space or > before another atom");
@@ -72,7 +76,7 @@ class Sheet::Parser {
     Atom result;
     result.offset = in_.offset();
     if (in_.take('*')) return result;
-    if (in_.take_word("(root)")) {
+    if (internal::Scanner(in_).take_word("::") || in_.take_word("(root)")) {
       result.kind = Atom::kRoot;
     } else if (!in_.take('#')) {
       result.kind = Atom::kClass;

@@ -27,6 +27,7 @@ enum class Reliance : uint8_t {
   kLeafHooks,
   kVersionCounter,
   kIteratorChunks,
+  kOperatorKey,
   kCount,
 };
 

@@ -95,6 +95,14 @@ bool free_dispatch_key() {
          !c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kSubstitutionKey);
 }
 
+bool operator_key() {
+  const c10::DispatchKeySet keys(
+      {kOperatorKey, c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutogradCPU});
+  return keys.highestPriorityTypeId() == kOperatorKey &&
+         keys.add(kSubstitutionKey).highestPriorityTypeId() == kSubstitutionKey &&
+         !c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kOperatorKey);
+}
+
 struct Noting : autograd::Function<Noting> {
   static Tensor forward(autograd::AutogradContext* /*context*/, const Tensor& x) {
     in_forward = c10::GradMode::is_enabled() ? std::nullopt : std::optional(latest_node());
@@ -237,6 +245,11 @@ constinit std::array<CheckedOnce, static_cast<size_t>(Reliance::kCount)> relianc
     // It is the only way to LibTorch's threads that does not need its OpenMP runtime.
     {"statistics on several threads", "a TensorIterator visits each byte of its output once",
      iterator_chunks},
+    // A hook must see an operator as the model calls it, with functional_call's substitutes.
+    {"operator hooks",
+     "the dispatch key TESTING_ONLY_GenericWrapper comes between TESTING_ONLY_GenericMode and "
+     "autocast, and nothing else in the program uses it",
+     operator_key},
 }};
 
 }  // namespace

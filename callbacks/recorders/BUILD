@@ -13,6 +13,7 @@ torchtap_library(
         "//hooks:register",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:operator_path",
     ],
 )
 

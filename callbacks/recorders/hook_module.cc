@@ -9,6 +9,7 @@
 #include "torchtap/base/messages.h"
 #include "torchtap/base/text_table.h"
 #include "torchtap/hooks/register.h"
+#include "torchtap/tree/operator_path.h"
 
 namespace torchtap {
 
@@ -27,6 +28,26 @@ std::vector<at::Tensor> detached(size_t count, absl::FunctionRef<at::Tensor(size
     tensors[i] = divisor == 1 ? tensor.detach() : tensor.detach().to(wide).div(divisor);
   }
   return tensors;
+}
+
+// Registers, on each entry, the hook that `make(place)` returns.
+template <typename Register, typename Make>
+HookHandle on_places(const Selection& chosen, Register register_hook, Make make) {
+  size_t next = 0;
+  const auto factory = [&](const std::string& /*path*/) {
+    const size_t index = next++;
+    return make(Source{.node = chosen.node(index), .op = chosen.op(index)});
+  };
+  return register_hook(chosen, factory, HookOptions().read_only(true));
+}
+
+Source source_at(Source place, std::string_view called, Direction direction, int32_t output,
+                 int32_t call) {
+  if (place.op == "*") place.op = internal::without_in_place(called);
+  place.direction = direction;
+  place.output = output;
+  place.call = call;
+  return place;
 }
 
 void run_all(const std::vector<HookModule::Function>& functions, Observation& seen,
@@ -118,28 +139,29 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
   const auto own = std::make_shared<std::vector<Function>>(functions(&Named::forward));
   const bool outputs = records_statistics() && options().forward();
   const bool gradients = records_statistics() && options().backward();
-  return on_each(chosen, register_forward_hook, [=, this](size_t node) {
-    return [=, probe = probe()](Call& call) {
+  return on_places(chosen, register_forward_hook, [=, this](const Source& place) {
+    return [=, node = place.node, probe = probe()](Call& call) {
       const std::shared_ptr<Sample> into = probe.sample();
       if (!into) return;
       const CallNumber number = into->number(node, call);
       const auto index = static_cast<int32_t>(number.index);
       const auto count = static_cast<int32_t>(call.num_outputs());
-      if (count == 0 && (outputs || gradients)) into->skip(node, kNoTensors);
+      if (count == 0 && (outputs || gradients) && place.op.empty()) into->skip(node, kNoTensors);
       for (int32_t i = 0; i < count; ++i) {
         if (outputs && !number.is_repeat)
-          into->add_summary({node, Direction::kForward, i, index}, call.output(i));
+          into->add_summary(source_at(place, call.op(), Direction::kForward, i, index),
+                            call.output(i));
         if (!gradients) continue;
-        call.observe_grad_output(i, [=](const at::Tensor& gradient) {
-          into->add_summary({node, Direction::kBackward, i, index}, gradient);
-        });
+        call.observe_grad_output(
+            i, [into, source = source_at(place, call.op(), Direction::kBackward, i, index)](
+                   const at::Tensor& gradient) { into->add_summary(source, gradient); });
       }
       if (own->empty() || number.is_repeat) return;
       Observation seen;
       seen.sample_ = into.get();
       seen.module_ = &call.module();
       seen.path_ = &call.path();
-      seen.source_ = {node, Direction::kForward, 0, index};
+      seen.source_ = source_at(place, call.op(), Direction::kForward, 0, index);
       seen.inputs_ = detached(call.num_inputs(), [&](size_t i) { return call.input(i); });
       seen.outputs_ = detached(count, [&](size_t i) { return call.output(i); });
       run_all(*own, seen, *into);
@@ -150,8 +172,8 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
 HookHandle HookModule::attach_backward(const Selection& chosen) {
   const auto own = std::make_shared<std::vector<Function>>(functions(&Named::backward));
   if (own->empty()) return {};
-  return on_each(chosen, register_backward_hook, [=, this](size_t node) {
-    return [=, probe = probe()](BackwardCall& call) {
+  return on_places(chosen, register_backward_hook, [=, this](const Source& place) {
+    return [=, node = place.node, probe = probe()](BackwardCall& call) {
       const std::shared_ptr<Sample> into = probe.sample();
       if (!into) return;
       const double scale = into->settings.loss_scale;
@@ -159,7 +181,7 @@ HookHandle HookModule::attach_backward(const Selection& chosen) {
       seen.sample_ = into.get();
       seen.module_ = &call.module();
       seen.path_ = &call.path();
-      seen.source_ = {node, Direction::kBackward, 0, into->number(node, call)};
+      seen.source_ = source_at(place, call.op(), Direction::kBackward, 0, into->number(node, call));
       seen.inputs_ =
           detached(call.num_grad_inputs(), [&](size_t i) { return call.grad_input(i); }, scale);
       seen.outputs_ =

@@ -81,6 +81,7 @@ class HookModule : public Recorder {
 
   void add(Named function);
   std::vector<Function> functions(Function Named::* which) const;
+  bool takes_operators() const override { return true; }
   HookHandle attach(const Selection& chosen) override;
   std::vector<Finding> detach(Context& context) override;
   HookHandle attach_forward(const Selection& chosen);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "torchtap/base/first_error.h"
 #include "torchtap/base/messages.h"
@@ -80,6 +81,7 @@ class Recorder::Run final : public internal::Contributor {
     hooks.pause();
     recorder_.probe_.set(nullptr);
     sample = nullptr;
+    recorder_.drop_sample();
   }
 
   void end_sample() override {
@@ -152,13 +154,27 @@ void Recorder::use_store(const ModuleTree& tree, const std::vector<size_t>& node
 
 void Recorder::reset() {
   std::vector<size_t> nodes;
-  for (const ModuleRecord& module : *this) nodes.push_back(module.node);
+  for (const ModuleRecord& module : *this) {
+    if (module.op.empty()) nodes.push_back(module.node);
+  }
   use_store(tree(), nodes);
 }
 
 Selection Recorder::choose(const Selection& selected) {
   skipped_ = selected.skipped();
   return selected.hookable();
+}
+
+Selection Recorder::select_from(torch::nn::Module& model) const {
+  Selection selected = internal::select_with(options_.select(), model, options_.tag());
+  if (!absl::StripAsciiWhitespace(options_.operators()).empty())
+    selected = selected | selected.operators(options_.operators());
+  for (size_t i = 0; i < selected.size(); ++i) {
+    TORCH_CHECK(selected.op(i).empty() || takes_operators(),
+                "This recorder cannot record the operator '", selected[i].path,
+                "'. Select modules for it, and give operators to a HookModule.");
+  }
+  return selected;
 }
 
 void Recorder::start_run(Context& context) {
@@ -168,9 +184,7 @@ void Recorder::start_run(Context& context) {
   const bool goes_on = options_.persistent() && !empty();
   std::unique_ptr<Run> run;
   try {
-    run = std::make_unique<Run>(
-        *this, context,
-        choose(internal::select_with(options_.select(), context.model(), options_.tag())));
+    run = std::make_unique<Run>(*this, context, choose(select_from(context.model())));
     TORCH_CHECK(!goes_on || tree().nodes == run->chosen.tree().nodes,
                 "This persistent recorder holds data of a different model. Use a new recorder.");
     run->hooks = attach(run->chosen);
@@ -183,7 +197,10 @@ void Recorder::start_run(Context& context) {
   record.join(*run, {modules.tree(), setup_text(modules, options_), goes_on ? next_step_ : 0,
                      sinks_, ranks_, section_});
   if (!goes_on) use_store(modules.tree(), {});
-  for (size_t i = 0; i < modules.size(); ++i) section_->store->module(modules.node(i));
+  for (size_t i = 0; i < modules.size(); ++i) {
+    // An operator is listed once it has been seen.
+    if (modules.op(i).empty()) section_->store->module(modules.node(i));
+  }
   run_ = std::move(run);
 }
 
@@ -194,13 +211,15 @@ void Recorder::reattach_soon() {
 Context& Recorder::context() const { return run_->context(); }
 const Selection* Recorder::chosen() const { return run_ ? &run_->chosen : nullptr; }
 
-void Recorder::open_sample(Context& context, Extra kind) {
+bool Recorder::is_scheduled() const { return run_->is_scheduled; }
+
+void Recorder::open_sample(Context& context, Extra kind, bool is_scheduled) {
   if (std::exchange(run_->hooks_stale, false)) {
     run_->hooks = attach(run_->chosen);
   } else {
     run_->hooks.resume();
   }
-  run_->is_scheduled = kind == Extra::kNo;
+  run_->is_scheduled = is_scheduled;
   run_->sample = context.record().begin_sample(
       *run_, {.histograms = options_.histograms(),
               .timed = run_->is_scheduled && options_.overhead_budget(),
@@ -209,11 +228,14 @@ void Recorder::open_sample(Context& context, Extra kind) {
   probe_.set(run_->sample);
 }
 
-void Recorder::sample_again(Context& context, Extra kind) { open_sample(context, kind); }
+void Recorder::sample_again(Context& context, Extra kind) {
+  open_sample(context, kind, kind == Extra::kNo);
+}
 
 void Recorder::start_batch(Context& context) {
-  if (!run_->sampler.wants(context.step(), context.phase(), context.batch())) return;
-  open_sample(context, Extra::kNo);
+  const bool is_wanted = run_->sampler.wants(context.step(), context.phase(), context.batch());
+  if (!insists(context, is_wanted) && !is_wanted) return;
+  open_sample(context, Extra::kNo, is_wanted);
   try {
     begin_sample();
   } catch (...) {

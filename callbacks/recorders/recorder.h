@@ -61,12 +61,18 @@ class Recorder : public Callback, public Records {
 
   // The modules to record, out of those selected. By default, the hookable ones.
   virtual Selection choose(const Selection& selected);
+  // Whether `attach` handles a selection that holds operators.
+  virtual bool takes_operators() const { return false; }
+  // Has a batch sampled that the schedule may not want. With ranks, all must answer alike.
+  virtual bool insists(Context& /*context*/, bool /*is_scheduled*/) { return false; }
   // Attaches the hooks for one run. They are paused and resumed from here.
   virtual HookHandle attach(const Selection& chosen) = 0;
   virtual void begin_sample() {}
   // The last moment to add to the sample. At the end of a batch, it comes for every recorder at the
   // end_batch of the first.
   virtual void end_sample() {}
+  // Comes in place of `end_sample` and `conclude` for a sample that is not kept.
+  virtual void drop_sample() {}
   // Sees the record of all ranks before it is kept, and may change it.
   virtual void conclude(Context& /*context*/, Reducer::Share& /*share*/) {}
   // At the end of a run. May give findings.
@@ -88,6 +94,8 @@ class Recorder : public Callback, public Records {
   void sample_again(Context& context, Extra kind);
   // Has `attach` called again before the next sample.
   void reattach_soon();
+  // Whether the schedule wanted the sample that is being taken.
+  bool is_scheduled() const;
   // Null outside a run.
   const Selection* chosen() const;
   // Only during a run.
@@ -105,7 +113,8 @@ class Recorder : public Callback, public Records {
 
  private:
   class Run;
-  void open_sample(Context& context, Extra kind);
+  void open_sample(Context& context, Extra kind, bool is_scheduled);
+  Selection select_from(torch::nn::Module& model) const;
   void use_store(const ModuleTree& tree, const std::vector<size_t>& nodes);
 
   RecorderOptions options_;

@@ -11,8 +11,10 @@ Selection select_with(const RecorderOptions::Selector& selector, torch::nn::Modu
   }
   const auto* given = std::get_if<Selection>(&selector);
   Selection selection = given != nullptr ? *given : std::get<2>(selector)(model);
-  for (const auto& [path, module] : selection) {
-    TORCH_CHECK(find_dotted(model, path) == module, "The selection holds a module at '", path,
+  for (size_t i = 0; i < selection.size(); ++i) {
+    const std::string path = selection.tree().path(selection.node(i));
+    TORCH_CHECK(find_dotted(model, path) == selection[i].module,
+                "The selection holds a module at '", path,
                 "' that the run's model does not. Select from the run's model, as it is now.");
   }
   return selection;

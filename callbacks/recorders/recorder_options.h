@@ -31,6 +31,8 @@ struct RecorderOptions {
   TORCH_ARG(Selector, select) = "*";
   // Which statements of the sheet to use.
   TORCH_ARG(std::string, tag);
+  // For HookModule: operators to record inside the selected modules, such as "relu, softmax".
+  TORCH_ARG(std::string, operators);
 
   // A batch is sampled if it passes all of the next six. A validation batch is counted within its
   // own pass, so it never shifts the sampling of training.

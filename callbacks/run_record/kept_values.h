@@ -82,9 +82,9 @@ class KeptValues {
   }
 
  private:
-  using Place = std::tuple<size_t, Direction, int32_t, std::string>;
+  using Place = std::tuple<size_t, Direction, int32_t, std::string, std::string>;
   static Place place_of(const Source& source) {
-    return {source.node, source.direction, source.output, source.name};
+    return {source.node, source.direction, source.output, source.name, source.op};
   }
 
   const int32_t last_call_;

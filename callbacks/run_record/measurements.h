@@ -44,9 +44,9 @@ class SharedMeasurements {
     Measurement measurement;
     c10::SmallVector<const void*, 4> served;
   };
-  using Key = std::tuple<size_t, Direction, int32_t, std::string>;
+  using Key = std::tuple<size_t, Direction, int32_t, std::string, std::string>;
   static Key key_of(const Source& place) {
-    return {place.node, place.direction, place.output, place.name};
+    return {place.node, place.direction, place.output, place.name, place.op};
   }
 
   std::mutex mutex_;

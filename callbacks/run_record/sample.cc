@@ -50,7 +50,7 @@ void complete(Measurement& m, const at::Tensor& tensor, bool on_device, bool his
 
 CallNumber Sample::number(size_t node, Call& call) {
   const std::scoped_lock lock(mutex_);
-  const CallNumber number = numbers_[node].next();
+  const CallNumber number = numbers_[{node, call.op().empty() ? "" : call.path()}].next();
   // Only a backward hook needs it, and those begin before `forward`.
   if (call.frame().backward) call.frame().lasting_state().set_number(this, number.index);
   return number;

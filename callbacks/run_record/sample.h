@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -124,7 +125,8 @@ class Sample {
   std::atomic<bool> closed_ = false;
   std::atomic<Clock::rep> cost_ = 0;
   absl::flat_hash_map<std::pair<size_t, Direction>, int32_t> calls_;
-  absl::flat_hash_map<size_t, CallNumbers> numbers_;
+  absl::flat_hash_map<std::pair<size_t, std::string>, CallNumbers>
+      numbers_;  // With an operator's path.
   std::map<size_t, const char*> skipped_;
   KeptValues<Summary> summaries_{settings.last_call};
   KeptValues<Scalar> scalars_{settings.last_call};

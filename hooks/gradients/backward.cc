@@ -20,7 +20,10 @@ class BackwardRecord final : public GradientListener {
         owned_(!owner_.expired()) {
     frame.lasting_state();
     state_ = frame.state;
-    for (const auto* hook : hooks) hooks_.emplace_back(*hook);
+    for (const auto* hook : hooks) {
+      hooks_.emplace_back(*hook);
+      may_replace_ |= !(*hook)->read_only;
+    }
   }
 
   void on_outputs(absl::Span<at::Tensor> outputs) override {
@@ -29,7 +32,7 @@ class BackwardRecord final : public GradientListener {
   void on_inputs(absl::Span<at::Tensor> inputs, absl::Span<at::Tensor> outputs) override {
     fire(HookKind::kBackward, inputs, outputs);
   }
-  bool may_replace() const override { return true; }
+  bool may_replace() const override { return may_replace_; }
 
  private:
   void fire(HookKind kind, absl::Span<at::Tensor> grad_inputs,
@@ -48,6 +51,7 @@ class BackwardRecord final : public GradientListener {
   const std::type_info& type_;
   std::weak_ptr<Module> owner_;
   bool owned_;
+  bool may_replace_ = false;
   std::shared_ptr<CallState> state_;
   c10::SmallVector<std::weak_ptr<Hook>, 2> hooks_;
 };

@@ -33,6 +33,7 @@ torchtap_library(
     deps = [
         ":dispatch",
         ":table",
+        "//base:reclaim",
         "//base/libtorch:module_access",
         "//base/libtorch:reliance",
         "//base/libtorch:sequential_slots",
@@ -46,16 +47,28 @@ torchtap_library(
 
 torchtap_library(
     name = "dispatch",
-    srcs = ["dispatch.cc"],
-    hdrs = ["dispatch.h"],
+    srcs = [
+        "dispatch.cc",
+        "operator_frame.cc",
+        "operator_scope.cc",
+    ],
+    hdrs = [
+        "dispatch.h",
+        "operator_frame.h",
+        "operator_scope.h",
+    ],
     deps = [
         ":frame",
+        ":operator_watch",
         ":table",
         "//base:reclaim",
+        "//base/libtorch:backward_pass",
         "//hooks:call",
         "//hooks/gradients:backward",
+        "//hooks/gradients:tap",
         "//third_party:abseil",
         "//third_party:torch",
+        "//tree:hookable",
     ],
 )
 
@@ -73,9 +86,13 @@ torchtap_library(
 
 torchtap_library(
     name = "table",
-    srcs = ["table.cc"],
+    srcs = [
+        "hooked_operators.cc",
+        "table.cc",
+    ],
     hdrs = [
         "hook.h",
+        "hooked_operators.h",
         "table.h",
     ],
     deps = [
@@ -83,6 +100,8 @@ torchtap_library(
         "//base/libtorch:module_access",
         "//base/libtorch:reliance",
         "//third_party:abseil",
+        "//third_party:c10",
+        "//tree:operator_path",
     ],
 )
 
@@ -92,6 +111,19 @@ torchtap_library(
     hdrs = ["call_state.h"],
     deps = [
         "//base:messages",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "operator_watch",
+    srcs = ["operator_watch.cc"],
+    hdrs = ["operator_watch.h"],
+    deps = [
+        "//base/libtorch:backward_pass",
+        "//base/libtorch:dispatch_key",
+        "//base/libtorch:reliance",
+        "//third_party:abseil",
         "//third_party:torch",
     ],
 )

@@ -16,7 +16,7 @@ int64_t version_of(const at::Tensor& tensor) {
 
 }  // namespace
 
-CallState::CallState() : id_(next_id++) {}
+CallState::CallState(std::string_view op) : id_(next_id++), op_(op) {}
 
 void CallState::save(std::string_view name, const at::Tensor& value) {
   // With its history, an output would hold the graph that holds it.

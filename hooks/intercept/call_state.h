@@ -19,8 +19,9 @@ namespace torchtap::internal {
 // Thread-safe. The call's frame and its graph share it.
 class CallState {
  public:
-  CallState();
+  explicit CallState(std::string_view op);
   uint64_t id() const { return id_; }
+  const std::string& op() const { return op_; }
 
   void save(std::string_view name, const at::Tensor& value);
   // `where` starts the errors.
@@ -38,6 +39,7 @@ class CallState {
   };
 
   const uint64_t id_;
+  const std::string op_;
   mutable std::mutex mutex_;
   std::vector<Saved> saved_;
   c10::SmallVector<std::pair<const void*, int64_t>, 2> numbers_;

@@ -1,13 +1,18 @@
 #include "torchtap/hooks/intercept/dispatch.h"
 
+#include <cstring>
 #include <exception>
+#include <utility>
 
 #include <ATen/SequenceNumber.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "torchtap/base/reclaim.h"
 #include "torchtap/hooks/call.h"
 #include "torchtap/hooks/gradients/backward.h"
+#include "torchtap/hooks/intercept/operator_scope.h"
 #include "torchtap/hooks/intercept/table.h"
+#include "torchtap/tree/hookable.h"
 
 namespace torchtap::internal {
 namespace {
@@ -15,18 +20,97 @@ namespace {
 constinit thread_local const Module* reentering = nullptr;
 constinit thread_local uint64_t reentering_with = 0;
 
-// The hooks of one call, as they stood when it began.
+// The innermost frame of a module whose `forward` is running.
+constinit thread_local const Frame* running = nullptr;
+
+// The global hooks and a module's own, as they stood when its call began.
+class ModuleHooks {
+ public:
+  ModuleHooks(const Module& module, bool with_global)
+      : lists_{with_global ? global_hooks.load() : nullptr, find_hooks(&module)} {}
+
+  unsigned kinds() const {
+    return (lists_[0] == nullptr ? 0 : lists_[0]->kinds) |
+           (lists_[1] == nullptr ? 0 : lists_[1]->kinds);
+  }
+
+  // Hook number `index` of a kind, global ones first, or null past the last.
+  const std::shared_ptr<Hook>* find(HookKind kind, size_t index) const {
+    for (const HookList* list : lists_) {
+      if (list == nullptr) continue;
+      const Hooks& hooks = (*list)[kind];
+      if (index < hooks.size()) return &hooks[index];
+      index -= hooks.size();
+    }
+    return nullptr;
+  }
+
+  template <typename Action>
+  void each(HookKind kind, Action action) const {
+    for (const HookList* list : lists_) {
+      if (list == nullptr) continue;
+      for (const auto& hook : (*list)[kind]) action(hook);
+    }
+  }
+
+  void invoke(Frame& frame) const {
+    const absl::Cleanup leave = [outer = std::exchange(running, &frame)] { running = outer; };
+    if ((kinds() & bit(HookKind::kOperator)) == 0) return frame.invoke();
+    invoke_watched(frame);
+  }
+
+ private:
+  [[gnu::noinline]] void invoke_watched(Frame& frame) const {
+    OperatorScope scope(frame.module, (*lists_[1])[HookKind::kOperator]);
+    if (!scope.empty()) scope.open();
+    frame.invoke();
+  }
+
+  ReadScope scope_;
+  const std::array<const HookList*, 2> lists_;
+};
+
+// The same for one call of an operator.
+class ChosenHooks {
+ public:
+  explicit ChosenHooks(absl::Span<const std::shared_ptr<Hook>* const> hooks) : hooks_(hooks) {}
+
+  unsigned kinds() const {
+    unsigned kinds = 0;
+    for (const auto* hook : hooks_) kinds |= bit((*hook)->kind);
+    return kinds;
+  }
+
+  const std::shared_ptr<Hook>* find(HookKind kind, size_t index) const {
+    for (const auto* hook : hooks_) {
+      if ((*hook)->kind == kind && index-- == 0) return hook;
+    }
+    return nullptr;
+  }
+
+  template <typename Action>
+  void each(HookKind kind, Action action) const {
+    for (const auto* hook : hooks_) {
+      if ((*hook)->kind == kind) action(*hook);
+    }
+  }
+
+  static void invoke(Frame& frame) { frame.invoke(); }
+
+ private:
+  absl::Span<const std::shared_ptr<Hook>* const> hooks_;
+};
+
+template <typename Source>
 class Dispatcher {
  public:
-  Dispatcher(Frame& frame, bool with_global)
-      : frame_(frame),
-        lists_{with_global ? global_hooks.load() : nullptr, find_hooks(&frame.module)} {
-    for (const HookList* list : lists_) kinds_ |= list == nullptr ? 0 : list->kinds;
-  }
+  template <typename... Args>
+  explicit Dispatcher(Frame& frame, const Args&... args)
+      : frame_(frame), hooks_(args...), kinds_(hooks_.kinds()) {}
 
   void run() {
     if (kinds_ == 0) {
-      frame_.invoke();
+      invoke();
     } else if (has(HookKind::kPreparing) || has(HookKind::kOutermost)) {
       run_around(HookKind::kPreparing, 0,
                  [this] { run_around(HookKind::kOutermost, 0, [this] { run_hooked(); }); });
@@ -74,25 +158,18 @@ class Dispatcher {
  private:
   bool has(HookKind kind) const { return (kinds_ & bit(kind)) != 0; }
 
-  // Hook number `index` of a kind, global ones first, or null past the last.
   const std::shared_ptr<Hook>* find(HookKind kind, size_t index) const {
-    if (!has(kind)) return nullptr;
-    for (const HookList* list : lists_) {
-      if (list == nullptr) continue;
-      const Hooks& hooks = (*list)[kind];
-      if (index < hooks.size()) return &hooks[index];
-      index -= hooks.size();
-    }
-    return nullptr;
+    return has(kind) ? hooks_.find(kind, index) : nullptr;
   }
 
   template <typename Action>
   void each(HookKind kind, Action action) const {
-    if (!has(kind)) return;
-    for (const HookList* list : lists_) {
-      if (list == nullptr) continue;
-      for (const auto& hook : (*list)[kind]) action(hook);
-    }
+    if (has(kind)) hooks_.each(kind, action);
+  }
+
+  void invoke() {
+    const VisibleWatches shown(hidden_.before);
+    hooks_.invoke(frame_);
   }
 
   void fire(Hook& hook) {
@@ -116,9 +193,9 @@ class Dispatcher {
       enter();
       if (has(HookKind::kAround) || has(HookKind::kInnermost)) {
         run_around(HookKind::kAround, 0,
-                   [this] { run_around(HookKind::kInnermost, 0, [this] { frame_.invoke(); }); });
+                   [this] { run_around(HookKind::kInnermost, 0, [this] { invoke(); }); });
       } else {
-        frame_.invoke();
+        invoke();
       }
       exit();
     });
@@ -140,27 +217,49 @@ class Dispatcher {
                 " returned without a result. Call proceed(), set_output() or set_result().");
   }
 
-  ReadScope scope_;
   Frame& frame_;
-  const std::array<const HookList*, 2> lists_;
-  unsigned kinds_ = 0;
+  const Source hooks_;
+  const unsigned kinds_;
+  const VisibleWatches hidden_{nullptr};
   size_t forward_hooks_run_ = 0;
 };
 
+using ForModule = Dispatcher<ModuleHooks>;
+
 }  // namespace
 
-[[gnu::flatten]] void dispatch(Frame& frame) { Dispatcher(frame, true).run(); }
-void dispatch_own_hooks(Frame& frame) { Dispatcher(frame, false).run(); }
-void dispatch_failure(Frame& frame) { Dispatcher(frame, false).fail(); }
+[[gnu::flatten]] void dispatch(Frame& frame) { ForModule(frame, frame.module, true).run(); }
+void dispatch_own_hooks(Frame& frame) { ForModule(frame, frame.module, false).run(); }
+void dispatch_failure(Frame& frame) { ForModule(frame, frame.module, false).fail(); }
 
 void dispatch_entry(Frame& frame) {
-  Dispatcher dispatcher(frame, false);
+  ForModule dispatcher(frame, frame.module, false);
   dispatcher.or_fail([&] { dispatcher.enter(); });
 }
 
 void dispatch_exit(Frame& frame) {
-  Dispatcher dispatcher(frame, false);
+  ForModule dispatcher(frame, frame.module, false);
   dispatcher.or_fail([&] { dispatcher.exit(); });
+}
+
+void dispatch_chosen(Frame& frame, absl::Span<const std::shared_ptr<Hook>* const> hooks) {
+  Dispatcher<ChosenHooks>(frame, hooks).run();
+}
+
+const Module* running_module() { return running == nullptr ? nullptr : &running->module; }
+
+// An heir may have further methods, and a `forward` that one of those calls is part of its call.
+bool runs_inherited_forward(const Module& module, const std::type_info& declaring) {
+  return running_module() != &module && inherits_forward(module, declaring);
+}
+
+bool begins_call(const Module& module, const std::type_info& declaring, const char* signature) {
+  if (Reentry::claim(module)) return false;
+  if (running_module() == &module) {
+    const char* outer = running->method.signature;
+    return outer != nullptr && std::strcmp(outer, signature) == 0;  // It calls itself.
+  }
+  return type_of(module) == declaring || is_registered(module);
 }
 
 unsigned active_kinds(const Module* module, bool with_global) {
@@ -169,7 +268,7 @@ unsigned active_kinds(const Module* module, bool with_global) {
   for (const HookList* list : {with_global ? global_hooks.load() : nullptr, find_hooks(module)}) {
     if (list == nullptr) continue;
     for (const Hooks& hooks : list->by_kind) {
-      for (const auto& hook : hooks) kinds |= hook->active() ? bit(hook->kind) : 0;
+      for (const auto& hook : hooks) kinds |= hook->active() ? bit(hook->place()) : 0;
     }
   }
   return kinds;

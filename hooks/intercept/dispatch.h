@@ -4,9 +4,12 @@
 #define TORCHTAP_HOOKS_INTERCEPT_DISPATCH_H_
 
 #include <cstdint>
+#include <memory>
 #include <type_traits>
+#include <typeinfo>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "torchtap/hooks/intercept/frame.h"
 #include "torchtap/hooks/intercept/hook.h"
 
@@ -29,6 +32,22 @@ void dispatch_own_hooks(Frame& frame);
 void dispatch_entry(Frame& frame);
 void dispatch_exit(Frame& frame);
 void dispatch_failure(Frame& frame);
+
+// Whether calling the module enters the `forward` that the class `declaring` defines.
+bool runs_inherited_forward(const Module& module, const std::type_info& declaring);
+inline bool runs_forward_of(const Module& module, const std::type_info& declaring) {
+  return type_of(module) == declaring || runs_inherited_forward(module, declaring);
+}
+
+// For an operator: runs these hooks alone.
+void dispatch_chosen(Frame& frame, absl::Span<const std::shared_ptr<Hook>* const> hooks);
+
+// The module of the innermost dispatched call on this thread, or null.
+const Module* running_module();
+
+// Whether an instrumented method of the class `declaring` starts a call of the module. If not, the
+// dispatcher is running it, or it is part of a call that is under way.
+bool begins_call(const Module& module, const std::type_info& declaring, const char* signature);
 
 // The kinds of hook that the module has, own or global, that are not paused.
 unsigned active_kinds(const Module* module, bool with_global);

@@ -24,7 +24,7 @@ TensorRefs Frame::outputs() {
 }
 
 CallState& Frame::lasting_state() {
-  if (!state) state = std::make_shared<CallState>();
+  if (!state) state = std::make_shared<CallState>(op);
   return *state;
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -25,6 +26,12 @@ struct Tap;
 struct Value {
   const ValueType* type = nullptr;
   void* object = nullptr;
+};
+
+// The member function that was called. Only instrumented ones have a signature.
+struct Method {
+  const char* name = "forward";
+  const char* signature = nullptr;
 };
 
 enum class Access { kRead, kWrite };
@@ -54,6 +61,8 @@ class Frame {
   CallState& lasting_state();
 
   Module& module;
+  Method method;
+  std::string_view op;  // Not empty for an operator inside the module.
   // Autograd nodes made during this call have at least this sequence number.
   uint64_t first_node = 0;
   std::shared_ptr<Tap> backward;

@@ -8,9 +8,11 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "torchtap/hooks/intercept/hooked_operators.h"
 
 namespace torch::nn {
 class Module;
@@ -31,17 +33,23 @@ enum class HookKind {
   kOutermost,  // An around hook outside all other hooks of the call.
   kInnermost,  // An around hook inside all others.
   kPreparing,  // Outside even those. It sets the module's tensors, and looks at no argument.
+  kOperator,   // Only a place in a HookList, for the hooks of any kind that are on operators.
 };
-inline constexpr size_t kNumHookKinds = 8;
+inline constexpr size_t kNumHookKinds = 9;
 
 struct Hook {
   static constexpr int kRemoved = 1 << 30;
 
   bool active() const { return blocked.load(std::memory_order_acquire) == 0; }
+  HookKind place() const { return operators ? HookKind::kOperator : kind; }
+  const std::string& path_for(std::string_view op) const {
+    return operators ? operators->path_for(path, op) : path;
+  }
 
   HookKind kind = HookKind::kForward;
   bool prepend = false;
   bool always_call = false;
+  bool read_only = false;
   // The number of pauses, plus kRemoved.
   std::atomic<int> blocked = 0;
   absl::AnyInvocable<void(Call&)> forward;
@@ -51,6 +59,8 @@ struct Hook {
   std::string path;
   // Hooks of one kind that have a name run in name order.
   std::string name;
+  // Null for a hook on the module's own calls.
+  std::unique_ptr<HookedOperators> operators;
 };
 
 using Hooks = std::vector<std::shared_ptr<Hook>>;

@@ -69,7 +69,7 @@ struct Norm {
   static void check_input_dim(Layer& layer, const Tensor& input) {
     static const auto original =
         reinterpret_cast<void (*)(Layer*, const Tensor&)>(find_original(check_address()));
-    if (!maybe_hooked(&layer) || typeid(layer) != typeid(Layer) || Reentry::claim(layer) ||
+    if (!maybe_hooked(&layer) || Reentry::claim(layer) || !runs_forward_of(layer, typeid(Layer)) ||
         active_kinds(&layer, true) == 0) [[likely]] {
       has_result = false;
       original(&layer, input);

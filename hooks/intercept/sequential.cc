@@ -22,10 +22,13 @@
 #include <torch/nn/modules/container/sequential.h>
 
 #include "absl/base/no_destructor.h"
+#include "absl/cleanup/cleanup.h"
 #include "torchtap/base/libtorch/reliance.h"
 #include "torchtap/base/libtorch/sequential_slots.h"
+#include "torchtap/base/reclaim.h"
 #include "torchtap/hooks/intercept/boxed_types.h"
 #include "torchtap/hooks/intercept/dispatch.h"
+#include "torchtap/hooks/intercept/operator_scope.h"
 #include "torchtap/hooks/intercept/table.h"
 #include "torchtap/tree/hookable.h"
 
@@ -104,6 +107,7 @@ class SequentialFrame final : public Frame {
   std::vector<AnyValue> arguments;
   std::optional<AnyValue> boxed_result;
   size_t next_slot = 0;
+  std::optional<OperatorScope> operators;  // It is open while a child runs.
 };
 
 // This thread's calls that are between two slots. While a child runs, its Link holds the frame.
@@ -193,6 +197,11 @@ class Link final : public HolderLayout {
       return pass_on(AnyValue(Finished{std::move(*frame->boxed_result)}));
     }
     dispatch_entry(*frame);
+    if ((kinds & bit(HookKind::kOperator)) != 0) {
+      const ReadScope scope;
+      if (const HookList* hooks = find_hooks(sequential_))
+        frame->operators.emplace(*sequential_, (*hooks)[HookKind::kOperator]);
+    }
     std::vector<AnyValue> copies = frame->arguments;
     return step(std::move(frame), std::move(copies));
   }
@@ -200,6 +209,10 @@ class Link final : public HolderLayout {
   AnyValue step(std::unique_ptr<SequentialFrame> frame, std::vector<AnyValue>&& arguments) {
     std::optional<AnyValue> result;
     try {
+      if (frame->operators) frame->operators->open();
+      const absl::Cleanup close = [&] {
+        if (frame->operators) frame->operators->close();
+      };
       result = run_child(std::move(arguments));
     } catch (...) {
       dispatch_failure(*frame);
@@ -287,7 +300,8 @@ void register_boxed_type(BoxedType type) {
 }
 
 void relink_sequential(Module& sequential, size_t index) {
-  if (typeid(sequential) == typeid(SequentialImpl) && has_hooks(&sequential))
+  if (has_hooks(&sequential) && (typeid(sequential) == typeid(SequentialImpl) ||
+                                 inherits_forward(sequential, typeid(SequentialImpl))))
     link_slot(static_cast<SequentialImpl&>(sequential), index);
 }
 

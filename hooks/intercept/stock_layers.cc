@@ -27,9 +27,9 @@ struct Intercepted {
   [[gnu::noinline]] static Result call(Module* self, const std::type_info& layer, Original original,
                                        std::remove_reference_t<Params>&... args) {
     const auto forward = [&](auto&... current) { return original(self, current...); };
-    // A subclass that calls this function has a `forward` of its own.
-    return typeid(*self) == layer ? dispatch_typed<Result>(*self, forward, args...)
-                                  : forward(args...);
+    // A subclass's own `forward` may call this function, and has dispatched already.
+    return runs_forward_of(*self, layer) ? dispatch_typed<Result>(*self, forward, args...)
+                                         : forward(args...);
   }
 };
 

@@ -72,7 +72,7 @@ class Residents {
   void insert(const std::shared_ptr<Hook>& hook) {
     Resident& resident = admit(hook->module);
     HookList list = resident.hooks ? *resident.hooks : HookList();
-    insert_in_order(list[hook->kind], hook);
+    insert_in_order(list[hook->place()], hook);
     publish(hook->module, resident, std::move(list));
   }
 
@@ -82,7 +82,7 @@ class Residents {
     if (found == map_.end() || !found->second.hooks) return;
     Resident& resident = found->second;
     HookList list = *resident.hooks;
-    std::erase(list[hook->kind], hook);
+    std::erase(list[hook->place()], hook);
     publish(hook->module, resident, std::move(list));
     if (!resident.hooks && resident.companions.empty()) map_.erase(found);
   }

@@ -75,6 +75,7 @@ torchtap_library(
     deps = [
         ":filter",
         "//third_party:abseil",
+        "//tree:operator_path",
     ],
 )
 

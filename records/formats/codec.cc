@@ -29,10 +29,12 @@ void write(const Source& source, proto::Source& out) {
   out.set_output(source.output);
   out.set_call(source.call);
   if (!source.name.empty()) out.set_name(source.name);
+  if (!source.op.empty()) out.set_op(source.op);
 }
 
 Source read(const proto::Source& in) {
-  return {in.node(), direction(in.backward()), in.output(), in.call(), std::string(in.name())};
+  return {in.node(), direction(in.backward()), in.output(),
+          in.call(), std::string(in.name()),   std::string(in.op())};
 }
 
 void write(const Summary& summary, proto::Summary& out) {
@@ -80,13 +82,19 @@ bool read(const proto::Summary& in, Summary& out) {
 bool read(const proto::Step& in, size_t num_nodes, StepRecord& out) {
   out = {in.step(), phase(in.validation()), in.fields()};
   out.summaries.reserve(in.summaries_size());
-  for (const proto::Summary& summary : in.summaries()) {
+  for (int own = 0, op = 0; own + op < in.summaries_size() + in.operator_summaries_size();) {
+    const bool is_op = own == in.summaries_size() ||
+                       (op < in.operator_summaries_size() &&
+                        std::cmp_less_equal(in.operator_summaries(op).source().position(), own));
+    const proto::Summary& summary = is_op ? in.operator_summaries(op++) : in.summaries(own++);
     if (summary.source().node() >= num_nodes || !read(summary, out.summaries.emplace_back()))
       return false;
   }
-  for (const proto::Scalar& scalar : in.scalars()) {
-    if (scalar.source().node() >= num_nodes) return false;
-    out.scalars.push_back({read(scalar.source()), scalar.value()});
+  for (const auto* scalars : {&in.scalars(), &in.operator_scalars()}) {
+    for (const proto::Scalar& scalar : *scalars) {
+      if (scalar.source().node() >= num_nodes) return false;
+      out.scalars.push_back({read(scalar.source()), scalar.value()});
+    }
   }
   for (const proto::Finding& f : in.findings()) {
     out.findings.push_back({std::string(f.kind()), std::string(f.path()), direction(f.backward()),
@@ -149,9 +157,15 @@ std::string encode(const StepRecord& record) {
   step.set_step(record.step);
   step.set_validation(record.phase == Phase::kValidation);
   step.set_fields(record.fields);
-  for (const Summary& summary : record.summaries) write(summary, *step.add_summaries());
+  for (const Summary& summary : record.summaries) {
+    const bool is_op = !summary.source.op.empty();
+    proto::Summary& out = is_op ? *step.add_operator_summaries() : *step.add_summaries();
+    write(summary, out);
+    if (is_op) out.mutable_source()->set_position(step.summaries_size());
+  }
   for (const Scalar& scalar : record.scalars) {
-    proto::Scalar& out = *step.add_scalars();
+    proto::Scalar& out =
+        scalar.source.op.empty() ? *step.add_scalars() : *step.add_operator_scalars();
     write(scalar.source, *out.mutable_source());
     out.set_value(scalar.value);
   }

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "torchtap/tree/operator_path.h"
 
 namespace torchtap {
 namespace {
@@ -22,9 +23,10 @@ std::string text_cell(const std::string& text) {
 // The columns from the path to the call.
 std::string place_cells(const ModuleTree& tree, const Source* source) {
   if (source == nullptr) return R"("","",metric,0,0)";
-  return absl::StrFormat("%s,%s,%s,%d,%d", text_cell(tree.path(source->node)),
-                         text_cell(tree.nodes[source->node].type), name_of(source->direction),
-                         source->output, source->call);
+  return absl::StrFormat("%s,%s,%s,%d,%d",
+                         text_cell(internal::operator_path(tree.path(source->node), source->op)),
+                         text_cell(source->op.empty() ? tree.nodes[source->node].type : source->op),
+                         name_of(source->direction), source->output, source->call);
 }
 
 }  // namespace

@@ -36,11 +36,9 @@ LoadOptions parse_steps(std::string_view text) {
 namespace internal {
 
 ValueStream::ValueStream(RecordReader& reader, const std::string& sheet, const LoadOptions& steps)
-    : reader_(reader),
-      steps_(steps),
-      selected_(reader.tree().nodes.size(), true),
-      with_metrics_(sheet.empty()) {
-  if (!sheet.empty() && !selected_.empty()) selected_ = Sheet(sheet).match_modules(reader.tree());
+    : reader_(reader), steps_(steps), with_metrics_(sheet.empty()) {
+  if (!sheet.empty() && !reader.tree().nodes.empty())
+    selected_ = Sheet(sheet).matcher(reader.tree());
 }
 
 std::optional<int64_t> ValueStream::advance(absl::FunctionRef<void(const StreamedValue&)> visit) {
@@ -49,7 +47,8 @@ std::optional<int64_t> ValueStream::advance(absl::FunctionRef<void(const Streame
     if (!steps_.contains(step)) continue;
     if (const auto* record = std::get_if<StepRecord>(&*entry)) {
       for_each_value(*record, [&](const Source& source, const std::string& field, double number) {
-        if (selected_[source.node]) visit({step, record->phase, &source, field, number});
+        if (!selected_ || selected_(source.node, source.op))
+          visit({step, record->phase, &source, field, number});
       });
     } else if (with_metrics_) {
       const auto& run = std::get<MetricRecord>(*entry);

@@ -3,6 +3,7 @@
 #ifndef TORCHTAP_RECORDS_FORMATS_FILTER_H_
 #define TORCHTAP_RECORDS_FORMATS_FILTER_H_
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,7 +40,7 @@ class ValueStream {
  private:
   RecordReader& reader_;
   LoadOptions steps_;
-  std::vector<bool> selected_;
+  std::function<bool(size_t node, std::string_view op)> selected_;  // Empty for all.
   bool with_metrics_;
 };
 

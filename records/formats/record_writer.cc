@@ -43,8 +43,10 @@ int64_t RecordWriter::start(const ModuleTree& tree) {
   auto file = internal::FrameFile::open(path_, options_);
   std::string header = internal::encode(tree);
   next_step_ = 0;
-  if (is_torn_header(path_, file->size(), header) ||
-      is_torn_header(path_, file->size(), internal::encode(tree, /*minor_version=*/0))) {
+  bool is_empty = false;
+  for (uint32_t minor = 0; minor <= internal::kMinorVersion && !is_empty; ++minor)
+    is_empty = is_torn_header(path_, file->size(), internal::encode(tree, minor));
+  if (is_empty) {
     file->truncate(0);
     file->append([header = std::move(header)] { return header; });
     file->flush();

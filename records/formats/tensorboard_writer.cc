@@ -48,6 +48,7 @@ std::string tag(const ModuleTree& tree, Phase phase, const Source& source, std::
   std::ranges::replace(field, '/', '.');
   std::string text = absl::StrCat(prefix(phase), name_of(source.direction), ".", field, "/",
                                   source.node == 0 ? "(root)" : tree.path(source.node));
+  if (!source.op.empty()) absl::StrAppend(&text, "::", source.op);
   if (source.output != 0) absl::StrAppend(&text, ".out", source.output);
   if (source.call != 0) absl::StrAppend(&text, ".call", source.call);
   return as_utf8(std::move(text));

@@ -382,24 +382,22 @@ TEST_F(Checkpoints, TheFileKeepsEveryKindAndNoticesEveryChangedByte) {
 }
 
 TEST_F(Checkpoints, TheFixtureOfVersion1Resumes) {
-  const auto train = [&](int64_t steps) {
-    nn::Linear net = scale_by(0);
-    optim::SGD sgd(net->parameters(), optim::SGDOptions(1).momentum(0.5));
-    Trainer trainer(*net, sgd, TrainerOptions().max_steps(steps));
-    trainer.callbacks().add<Checkpointer>(CheckpointerOptions(out_).best("loss"));
-    trainer.callbacks().add<Schedule>(warm_up(2));
-    const auto& average =
-        trainer.callbacks().add<WeightAverage>(WeightAverageOptions().decay(std::nullopt));
-    // Only a resumed run can have seen the first two inputs of the fixture's, which were 2 and 4.
-    const std::vector<float> inputs = {2, 4, 8};
-    trainer.fit(
-        inputs, inputs, [&](float x) { return net(floats({x})); },
-        [](auto& y, float) { return y.sum(); });
-    return std::pair(net->weight.item<float>(), average.weights()["weight"].item<float>());
-  };
-  train(2);
-  fs::copy(out_ / "step-000000002.ttckpt", "/tmp/t/version1.ttckpt",
-           fs::copy_options::overwrite_existing);
+  fs::create_directories(out_);
+  fs::copy("tests/callbacks/testdata/version1.ttckpt", out_ / "step-000000002.ttckpt");
+  nn::Linear net = scale_by(0);
+  optim::SGD sgd(net->parameters(), optim::SGDOptions(1).momentum(0.5));
+  Trainer trainer(*net, sgd, TrainerOptions().max_steps(3));
+  trainer.callbacks().add<Checkpointer>(CheckpointerOptions(out_).best("loss"));
+  trainer.callbacks().add<Schedule>(warm_up(2));
+  const auto& average =
+      trainer.callbacks().add<WeightAverage>(WeightAverageOptions().decay(std::nullopt));
+  const std::vector<float> inputs = {100, 100, 8};
+  trainer.fit(
+      inputs, inputs, [&](float x) { return net(floats({x})); },
+      [](auto& y, float) { return y.sum(); });
+  // The fixture's inputs were 2 and 4, so the momentum is 2, 5 and 10.5, at rates of 0.5, 1 and 1.
+  EXPECT_EQ(net->weight.item<float>(), -16.5);
+  EXPECT_FLOAT_EQ(average.weights()["weight"].item<float>(), (-1 - 6 - 16.5) / 3);
 }
 
 }  // namespace

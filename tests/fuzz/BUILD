@@ -43,3 +43,17 @@ cc_binary(
     tags = ["manual"],
     deps = [":records"],
 )
+
+torchtap_library(
+    name = "sources",
+    hdrs = ["sources.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//hooks/instrument:rewrite"],
+)
+
+cc_binary(
+    name = "sources_fuzzer",
+    srcs = ["sources_fuzzer.cc"],
+    tags = ["manual"],
+    deps = [":sources"],
+)

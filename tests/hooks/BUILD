@@ -39,3 +39,16 @@ torchtap_test(
         "//third_party:re2",
     ],
 )
+
+torchtap_test(
+    name = "operators_test",
+    data = glob(["testdata/*.ttrec"]),
+    tags = ["sanitize"],
+    deps = [
+        "//accessor",
+        "//callbacks",
+        "//records",
+        "//tests:mock_device",
+        "//tests/real_programs:habits",
+    ],
+)

@@ -105,6 +105,37 @@ TEST(Summary, ShowsEachLayerAndChangesNothing) {
   EXPECT_THAT(table, ::testing::ContainsRegex(R"(0 +Linear +\[4, 3\] +9)"));
 }
 
+TEST(ModelSummary, CountsFlopsAsPyTorchDoes) {
+  const auto check = [](const std::string& name, auto layer, at::IntArrayRef shape) {
+    EXPECT_THAT(reference_values("flops/" + name),
+                ElementsAre(model_summary(*layer, torch::ones(shape)).costs[0].flops))
+        << name;
+  };
+  check("linear", nn::Linear(3, 5), {2, 7, 3});
+  check("conv", nn::Conv2d(nn::Conv2dOptions(4, 6, {3, 2}).stride(2).padding(1).groups(2)),
+        {2, 4, 9, 8});
+  check("transposed", nn::ConvTranspose1d(nn::ConvTranspose1dOptions(4, 6, 3).stride(2).groups(2)),
+        {2, 4, 9});
+  check("lstm", nn::LSTM(nn::LSTMOptions(3, 4).num_layers(2).bidirectional(true)), {5, 2, 3});
+  check("gru", nn::GRU(3, 4), {5, 2, 3});
+  check("transformer",
+        nn::TransformerEncoderLayer(nn::TransformerEncoderLayerOptions(4, 2).dim_feedforward(8)),
+        {5, 2, 4});
+}
+
+TEST(ModelSummary, CountsEachCallAndOnlyNewMemory) {
+  const nn::Linear twice(3, 3);
+  const auto attend = [](const Tensor& x) { return at::scaled_dot_product_attention(x, x, x); };
+  nn::Sequential net(twice, nn::ReLU(true), twice, nn::Functional(attend), nn::Flatten());
+  const ModelSummary summary = model_summary(*net, torch::ones({1, 1, 2, 3}));
+  std::vector<std::pair<int64_t, int64_t>> costs;
+  for (const auto& [flops, bytes] : summary.costs) costs.emplace_back(flops, bytes);
+  // A product of 2 x 3 and 3 x 3 takes 36, and attention's two take 24 each. 6 floats are 24 bytes.
+  using ::testing::Pair;
+  EXPECT_THAT(costs,
+              ElementsAre(Pair(120, 72), Pair(72, 48), Pair(0, 0), Pair(48, 24), Pair(0, 0)));
+}
+
 TEST(Config, HoldsTheOptionsOfStockLayers) {
   const nn::Sequential net(nn::Conv2d(nn::Conv2dOptions(1, 2, {3, 5}).padding(torch::kSame)),
                            nn::AdaptiveAvgPool2d(nn::AdaptiveAvgPool2dOptions({std::nullopt, 2})),

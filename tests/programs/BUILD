@@ -11,9 +11,11 @@ cc_test(
         "//examples:guided_backprop",
         "//examples:lora",
         "//examples:maml",
+        "//examples:patch_attention",
         "//examples:skip_block",
         "//examples:train",
         "//examples:typed_chain",
+        "//hooks/instrument",
         "//tools:report",
     ],
     deps = [

@@ -41,6 +41,9 @@ TEST(Train, LearnsPrintsEveryLayerAndWritesItsFiles) {
   const std::string output = run("examples/train --out=$T/full");
   EXPECT_GT(number_after("epoch 4: held-out accuracy", output), 75);
   EXPECT_THAT(output, ContainsRegex(R"(block2\.bn1 +BatchNorm2d +237( +[-+.e0-9]+){8})"));
+  for (const char* own : {R"(\(root\) +SmallResNet)", "block1 +Block", "block2 +Block"})
+    EXPECT_THAT(output, ContainsRegex(std::string(own) + " +237"));
+  EXPECT_THAT(output, Not(HasSubstr("torchtap:")));
   EXPECT_THAT(run("ls $T/full"), ContainsRegex("events.out.tfevents.*report.html.run.ttrec"));
   EXPECT_THAT(run("grep -oE '(loss|accuracy): last|<h2>Layers<' $T/full/report.html"),
               "loss: last\naccuracy: last\n<h2>Layers<\n");
@@ -52,6 +55,33 @@ TEST(Gan, LearnsTheRingInTwoSittings) {
   EXPECT_EQ(number_after("Starting at step", output), 300);
   EXPECT_LT(number_after("from the ring:", output), 0.3);
   EXPECT_THAT(output, Not(HasSubstr("torchtap:")));
+}
+
+TEST(PatchAttention, FindsOneHeadThatLooksAtTheMark) {
+  const std::string output = run("examples/patch_attention");
+  EXPECT_GT(number_after("clean", output), 98);
+  EXPECT_LT(number_after("corrupted", output), 2);
+  EXPECT_THAT(output, ContainsRegex(R"(mark (0\.9.|1\.00), patched (9.|100)%)"));
+  EXPECT_THAT(output, ContainsRegex("(patched .%.*){3}"));
+}
+
+TEST(Instrument, WritesCopiesOrEditsInPlaceOnce) {
+  run("mkdir -p $T/src/a && echo 'struct A : B { int forward(int) { return 1; } int go() {} };' > "
+      "$T/src/a/m.h"
+      " && chmod 640 $T/src/a/m.h && touch $T/src/notes.txt");
+  const std::string tool = "hooks/instrument/instrument ";
+  run(tool + "--out=$T/copy $T/src");
+  EXPECT_EQ(run("cd $T/copy && find . -type f"), "./a/m.h\n");
+  EXPECT_THAT(run("cat $T/copy/a/m.h"), ContainsRegex("#line 1 .*/src/a/m.h.*TORCHTAP_ENTER"));
+  const std::string edit = tool + "--in-place --methods=' go, ' $T/src && cat $T/src/a/m.h";
+  const std::string once = run(edit);
+  EXPECT_THAT(once, HasSubstr("TORCHTAP_ENTER((go))"));
+  EXPECT_EQ(run(edit), once);
+  EXPECT_EQ(run("stat -c %a $T/src/a/m.h"), "640\n");
+  EXPECT_THAT(run(tool + "--in-place $T/none.h", 2), HasSubstr("no file"));
+  EXPECT_THAT(run(tool + "--out=$T/src $T/src", 2), HasSubstr("error"));
+  EXPECT_THAT(run(tool + "--in-place --methods=A::go $T/src", 2), HasSubstr("without class"));
+  EXPECT_THAT(run(tool + "$T/src", 2), HasSubstr("one of --out"));
 }
 
 TEST(Report, LoadsNoneOfLibTorchButC10) {

@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def pattern(name: str, *shape: int) -> Tensor:
@@ -133,6 +135,22 @@ def clipped_and_averaged() -> None:
     emit("average/equal", next(equal.parameters()))
 
 
+def flops(case: str, module: nn.Module, *shape: int) -> None:
+    """In float64, since the counter misses the fused CPU kernels of float32."""
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        module.double()(pattern("x", *shape))
+    print(f"flops/{case}", counter.get_total_flops())
+
+
+def costs() -> None:
+    flops("linear", nn.Linear(3, 5), 2, 7, 3)
+    flops("conv", nn.Conv2d(4, 6, (3, 2), stride=2, padding=1, groups=2), 2, 4, 9, 8)
+    flops("transposed", nn.ConvTranspose1d(4, 6, 3, stride=2, groups=2), 2, 4, 9)
+    flops("lstm", nn.LSTM(3, 4, num_layers=2, bidirectional=True), 5, 2, 3)
+    flops("gru", nn.GRU(3, 4), 5, 2, 3)
+    flops("transformer", nn.TransformerEncoderLayer(4, 2, 8), 5, 2, 4)
+
+
 def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
     cnn = nn.Sequential(
@@ -151,6 +169,7 @@ def main() -> None:
     checksums()
     schedules()
     clipped_and_averaged()
+    costs()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,24 @@
+// Adds up the FLOPs and the new memory of the operators that this thread calls while it is open.
+
+#ifndef TORCHTAP_MODULES_INTERNAL_COST_COUNTER_H_
+#define TORCHTAP_MODULES_INTERNAL_COST_COUNTER_H_
+
+#include <cstdint>
+
+#include "torchtap/hooks/intercept/operator_watch.h"
+
+namespace torchtap::internal {
+
+class CostCounter final : public OperatorWatch {
+ public:
+  void on_operator(Operation& operation) override;
+
+  int64_t flops = 0, bytes = 0;
+
+ private:
+  int depth_ = 0;  // Of operators inside operators.
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_MODULES_INTERNAL_COST_COUNTER_H_
