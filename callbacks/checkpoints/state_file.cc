@@ -199,7 +199,8 @@ class Reader {
     const at::Tensor flat = at::empty({static_cast<int64_t>(count)}, type);
     bytes(static_cast<char*>(flat.data_ptr()), flat.nbytes());
     at::Tensor shaped;
-    attempt([&] { shaped = flat.as_strided(sizes, strides); });
+    // Not as a view, which `zero_grad` would refuse for a gradient.
+    attempt([&] { shaped = flat.as_strided(sizes, strides).variable_data(); });
     return shaped;
   }
 

@@ -26,7 +26,8 @@ namespace {
 namespace fs = std::filesystem;
 namespace optim = torch::optim;
 
-// Returns the status of `waitpid`.
+// Returns the status of `waitpid`. A process that has run backward with a device linked in cannot
+// fork and train, so the tests that use this come first.
 int in_child(const std::function<void()>& body, int microseconds_to_kill = -1) {
   const pid_t child = fork();
   if (child == 0) {
@@ -250,20 +251,16 @@ TEST_F(Checkpoints, EveryOptimizerGoesOnAsItWould) {
 }
 
 TEST_F(Checkpoints, StateGoesBackToItsDevice) {
-  // A child, since a process whose autograd has a device's thread cannot fork and train.
-  EXPECT_EQ(in_child([&] {
-              const auto train = [&](int64_t until, const std::string& name) {
-                torch::manual_seed(0);
-                nn::Sequential net(nn::Linear(2, 1));
-                net->to(mock::kDevice);
-                optim::Adam adam(net->parameters());
-                loop(net, adam, until, out_ / name);
-                return everything_in(*net);
-              };
-              train(5, "parts");
-              EXPECT_TRUE(same(train(8, "parts"), train(8, "whole")));
-            }),
-            0);
+  const auto train = [&](int64_t until, const std::string& name) {
+    torch::manual_seed(0);
+    nn::Sequential net(nn::Linear(2, 1));
+    net->to(mock::kDevice);
+    optim::Adam adam(net->parameters());
+    loop(net, adam, until, out_ / name);
+    return everything_in(*net);
+  };
+  train(5, "parts");
+  EXPECT_TRUE(same(train(8, "parts"), train(8, "whole")));
 }
 
 TEST_F(Checkpoints, ADamagedOneIsReportedAndTheOneBeforeIsUsed) {
@@ -297,14 +294,15 @@ TEST_F(Checkpoints, OneOfAnotherModelIsRefusedWithTheDifferences) {
 }
 
 TEST_F(Checkpoints, AFullDiskLosesNoEarlierOne) {
-  EXPECT_EQ(in_child([&] {
-              loop(6);
-              std::signal(SIGXFSZ, SIG_IGN);
-              const rlimit limit = {2000, 2000};
-              setrlimit(RLIMIT_FSIZE, &limit);
-              EXPECT_ERROR(loop(30), "Cannot write", "step-000000009");
-            }),
-            0);
+  loop(6);
+  std::signal(SIGXFSZ, SIG_IGN);
+  rlimit before = {};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small = {2000, before.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &small);
+  const auto has_failed = throws([&] { loop(30); }, {"Cannot write", "step-000000009"});
+  setrlimit(RLIMIT_FSIZE, &before);
+  EXPECT_TRUE(has_failed);
   EXPECT_THAT(files(), ElementsAre("step-000000003.ttckpt", "step-000000006.ttckpt"));
 }
 
@@ -395,9 +393,10 @@ TEST_F(Checkpoints, TheFixtureOfVersion1Resumes) {
   trainer.fit(
       inputs, inputs, [&](float x) { return net(floats({x})); },
       [](auto& y, float) { return y.sum(); });
-  // The fixture's inputs were 2 and 4, so the momentum is 2, 5 and 10.5, at rates of 0.5, 1 and 1.
-  EXPECT_EQ(net->weight.item<float>(), -16.5);
-  EXPECT_FLOAT_EQ(average.weights()["weight"].item<float>(), (-1 - 6 - 16.5) / 3);
+  // The fixture's inputs were 2 and 4, so the momentum is 2, 5 and 10.5, at rates of 0.5, 0.75
+  // and 1.
+  EXPECT_EQ(net->weight.item<float>(), -15.25);
+  EXPECT_FLOAT_EQ(average.weights()["weight"].item<float>(), (-1 - 4.75 - 15.25) / 3);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/optim/sgd.h>
 
 #include "torchtap/callbacks/callbacks.h"
 #include "torchtap/tests/support.h"
@@ -76,6 +77,39 @@ TEST(Ranks, MergeIntoTheStatisticsOfTheWholeBatch) {
               whole.histograms("", Direction::kBackward).at(1).histogram);
     EXPECT_EQ(merged.series("", Direction::kForward, std::string(5000, 'r')).at(0).value, 0.5);
     EXPECT_EQ(std::filesystem::exists(file), ranks->rank() == 0);
+  });
+}
+
+TEST(Ranks, HealthCheckSeesReplicasDriftApart) {
+  on_two_ranks([](const auto& ranks, nn::Linear& /*net*/) {
+    const auto diagnose = [&](int weights_seed, int data_seed, double rate) {
+      torch::manual_seed(weights_seed);
+      nn::Linear net(8, 3);
+      torch::manual_seed(data_seed);
+      torch::optim::SGD optimizer(net->parameters(), rate);
+      CallbackList list;
+      list.merge_across(ranks);
+      const auto& health = list.add<HealthCheck>();
+      auto run = list.run(*net, RunOptions().optimizer(&optimizer));
+      for (int step = 0; step < 40; ++step) {
+        auto batch = run.batch();
+        optimizer.zero_grad();
+        net(torch::randn({4, 8})).square().mean().backward();
+        optimizer.step();
+      }
+      run.end();
+      std::string found;
+      for (const Finding& finding : health.findings())
+        found += finding.kind + ": " + finding.message;
+      return found;
+    };
+    const int rank = ranks->rank();
+    EXPECT_EQ(diagnose(0, 0, 0.1), "");
+    EXPECT_THAT(diagnose(rank, 0, 0.01),
+                AllOf(HasSubstr("ranks-diverged"), HasSubstr("from the start")));
+    EXPECT_THAT(diagnose(0, rank, 0.1),
+                AllOf(HasSubstr("ranks-diverged"), HasSubstr("equal at first")));
+    EXPECT_THAT(diagnose(0, 0, 0.1 + (0.01 * rank)), HasSubstr("ranks-diverged"));
   });
 }
 

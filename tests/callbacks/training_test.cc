@@ -412,7 +412,8 @@ TEST_F(Stock, SchedulesGivePyTorchsRates) {
     list.add<Schedule>([](int64_t) { return 0.75; });
     list.add<ReduceOnPlateau>("loss", PlateauOptions().factor(0.5).patience(3));
   });
-  EXPECT_THAT(both, ElementsAre(0.75, 1.5, 1.5, 1.5, 1.5, 1.5, 1.5, 0.75, 0.75, 0.75, 0.75, 0.75));
+  EXPECT_THAT(both,
+              ElementsAre(0.75, 1.125, 1.5, 1.5, 1.5, 1.5, 1.5, 0.75, 0.75, 0.75, 0.75, 0.75));
   torch::optim::StepLR halving(optimizer_, 5, 0.5);
   EXPECT_THAT(rates([&](CallbackList& list) { list.add<TorchScheduler>(halving, After::kStep); }),
               ElementsAre(2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 0.5));
