@@ -34,11 +34,11 @@ void train(examples::Finder& net) {
   torch::optim::Adam optimizer(net->parameters(), 1e-2);
   for (int step = 0; step < 400; ++step) {
     const Task task(64);
-    // A price on each head that is read, so that the model makes do with few.
-    const Tensor price =
-        net->read_out->weight.view({kTokens, kHeads, -1}).norm(2, {0, 2}).sqrt().sum();
+    // A price on reading several heads, so that the model makes do with one.
+    const Tensor reads = net->read_out->weight.view({kTokens, kHeads, -1}).norm(2, {0, 2});
+    const Tensor price = reads.sum() / reads.norm();
     optimizer.zero_grad();
-    (torch::cross_entropy_loss(net(task.marking(task.answer)), task.answer) + 0.05 * price)
+    (torch::cross_entropy_loss(net(task.marking(task.answer)), task.answer) + 0.3 * price)
         .backward();
     optimizer.step();
   }

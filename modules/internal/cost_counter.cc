@@ -12,7 +12,7 @@ namespace {
 
 // Each weight matrix meets each position of the input once.
 int64_t products_of_recurrence(const Operation& operation) {
-  const at::Tensor& input = operation.values()[0].toTensor();
+  const at::Tensor input = operation.values()[0].toTensor();
   int64_t weights = 0;
   for (const at::Tensor& parameter : operation.argument("params")->toTensorVector())
     weights += parameter.dim() == 2 ? parameter.numel() : 0;

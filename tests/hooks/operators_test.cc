@@ -28,6 +28,10 @@ struct Block : nn::Module {
 // relu(relu(x) - 1) inside "block", then a tanh at the root.
 struct Net : Block {
   Net() : Block([this](const Tensor& x) { return block->forward(x).tanh(); }) {}
+  Tensor forward(const Tensor& x) {
+    TORCHTAP_HOOK_POINT(x);
+    return body(x);
+  }
   std::shared_ptr<Block> block =
       register_module("block", std::make_shared<Block>([](const Tensor& x) {
                         return tap("shifted", x.relu() - 1).clone().relu_();

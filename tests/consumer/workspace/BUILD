@@ -1,6 +1,7 @@
-# `run` appends the README's target, `train`.
+# `run` appends the manual's targets, `train` and `own_model`.
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@torchtap//hooks:defs.bzl", "hookable_cc_binary")
 
 TORCH = "@torchtap//third_party:torch"
 
@@ -99,3 +100,9 @@ cc_binary(
         "open_plugin_after_libtorch": [TORCH],
     }.items()
 ]
+
+hookable_cc_binary(
+    name = "own_classes",
+    srcs = ["own_classes.cc"],
+    deps = [":own_model"],
+)

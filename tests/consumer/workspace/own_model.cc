@@ -1,0 +1,3 @@
+#include "own_model.h"
+
+torch::Tensor Autoencoder::encode(const torch::Tensor& x) { return x * 2; }
