@@ -5,8 +5,11 @@
 #include <ctime>
 #include <filesystem>
 
+#include <torch/optim/sgd.h>
+
 #include "torchtap/benchmarks/workloads.h"
 #include "torchtap/callbacks/callbacks.h"
+#include "torchtap/callbacks/diagnosis/exam_plan.h"
 
 namespace benchmarks {
 namespace {
@@ -42,6 +45,34 @@ void overhead(State& state, const std::string& name, const tt::HookModuleOptions
                         .added);
   }
   state.counters["ns"] = median(added);
+  state.SetLabel("recording/plain/" + name);
+}
+
+// What HealthCheck adds to each of a run's first 1,000 batches. Only those around its exams are
+// run, with empty batches for the rest. Each place in the run gets its own median.
+void health_check(State& state, const std::string& name) {
+  constexpr int64_t kSteps = 1000;
+  Workload workload(name);
+  const Work step = workload.training_step();
+  step();
+  torch::optim::SGD optimizer(workload.model->parameters(), 0.01);  // It only lists them.
+  std::vector<Samples> added(kSteps);
+  while (state.KeepRunning()) {
+    tt::CallbackList callbacks;
+    callbacks.add<tt::HealthCheck>();
+    auto run = callbacks.run(*workload.model, tt::RunOptions().optimizer(&optimizer));
+    for (int64_t i = 0; i < kSteps; ++i) {
+      const bool is_exam = tt::internal::next_exam(i) == i;
+      const double with = nanoseconds([&] {
+        const auto batch = run.batch();
+        if (is_exam) step();
+      });
+      added[i].push_back(with - (is_exam ? nanoseconds(step) : 0));
+    }
+  }
+  double sum = 0;
+  for (const Samples& each : added) sum += median(each);
+  state.counters["ns"] = sum / kSteps;
   state.SetLabel("recording/plain/" + name);
 }
 
@@ -201,6 +232,8 @@ const bool kRegistered = [] {
                                  [name](State& state) { watched(state, name, 1); });
     benchmark::RegisterBenchmark("recording/watch_without_norm/" + name,
                                  [name](State& state) { watched(state, name, 0); });
+    benchmark::RegisterBenchmark("recording/health_check/" + name,
+                                 [name](State& state) { health_check(state, name); });
     benchmark::RegisterBenchmark("recording/unsampled/" + name, [name](State& state) {
       overhead(state, name, every_layer().from_step(1000));
     });

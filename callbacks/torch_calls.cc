@@ -28,6 +28,12 @@ void append_parameters(const torch::optim::Optimizer& optimizer, std::vector<at:
     to.insert(to.end(), group.params().begin(), group.params().end());
 }
 
+std::vector<const std::vector<at::Tensor>*> groups_of(const torch::optim::Optimizer& optimizer) {
+  std::vector<const std::vector<at::Tensor>*> groups;
+  for (const auto& group : optimizer.param_groups()) groups.push_back(&group.params());
+  return groups;
+}
+
 size_t count_parameters(const torch::optim::Optimizer& optimizer) {
   size_t count = 0;
   for (const auto& group : optimizer.param_groups()) count += group.params().size();

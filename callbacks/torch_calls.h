@@ -21,6 +21,7 @@ bool is_lbfgs(const torch::optim::Optimizer& optimizer);
 
 // As the optimizer lists them, so a tied parameter may come twice.
 void append_parameters(const torch::optim::Optimizer& optimizer, std::vector<at::Tensor>& to);
+std::vector<const std::vector<at::Tensor>*> groups_of(const torch::optim::Optimizer& optimizer);
 size_t count_parameters(const torch::optim::Optimizer& optimizer);
 
 // One for each parameter group. Reading gives none if the options have no rate.

@@ -79,6 +79,8 @@ void add_recorders(CallbackList& callbacks, const WatchOptions& options) {
     callbacks.add<HookModule>(RecorderOptions(shared).forward(options.activations()));
   }
   if (options.parameters()) callbacks.add<ParameterRecorder>(shared);
+  // Unless the user has set the distance between samples, it keeps its own schedule.
+  if (!options.every()) shared.every(std::nullopt).overhead_budget(std::nullopt);
   if (options.health()) callbacks.add<HealthCheck>(shared, options.health_limits());
 }
 

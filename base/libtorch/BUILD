@@ -109,3 +109,13 @@ torchtap_library(
     name = "loader_access",
     hdrs = ["loader_access.h"],
 )
+
+torchtap_library(
+    name = "graph_watching",
+    srcs = ["graph_watching.cc"],
+    hdrs = ["graph_watching.h"],
+    deps = [
+        ":autograd",
+        "//third_party:torch",
+    ],
+)

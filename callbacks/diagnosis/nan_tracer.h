@@ -1,17 +1,18 @@
-// Names the first module, direction and step where a NaN or an infinity appears.
+// Names the first module, operator, direction and step where a NaN or an infinity appears.
 //
 //   auto& tracer = callbacks.add<tt::NanTracer>(tt::OnNonFinite::kSkipStep);
 //   ...
 //   if (const tt::Finding* first = tracer.first()) std::cerr << first->message << "\n";
 //
-// It checks outputs, gradients on both sides of each module, and parameters' gradients, on every
-// batch by default. Leave out of the selection any module whose output is meant to hold -inf.
+// It checks outputs, gradients on both sides of each module, the loss and parameters' gradients, on
+// every batch by default. Leave out of the selection any module whose output is meant to hold -inf.
 
 #ifndef TORCHTAP_CALLBACKS_DIAGNOSIS_NAN_TRACER_H_
 #define TORCHTAP_CALLBACKS_DIAGNOSIS_NAN_TRACER_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "torchtap/callbacks/recorders/recorder.h"
 
@@ -31,6 +32,7 @@ class NanTracer : public Recorder {
   static constexpr size_t kMaxFindings = 100;
 
   explicit NanTracer(OnNonFinite action = OnNonFinite::kReport, RecorderOptions options = {});
+  ~NanTracer() override;
 
   // Null while all values have been finite.
   const Finding* first() const { return findings().empty() ? nullptr : findings().data(); }
@@ -42,13 +44,18 @@ class NanTracer : public Recorder {
   void load_state(const State& state) override;
 
  private:
+  struct Trails;
+
   HookHandle attach(const Selection& chosen) override;
-  void begin_sample() override { steered_ = is_bad_ = false; }
+  void begin_sample() override;
+  void open_trail(bool is_extra);
+  void drop_sample() override;
   void add_gradients(Sample& into) const;
   void end_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
 
   OnNonFinite action_;
+  std::shared_ptr<Trails> trails_;                 // The hooks share it.
   int64_t bad_steps_ = 0, earlier_bad_steps_ = 0;  // The latter are from before a checkpoint.
   bool is_bad_ = false;                            // This batch has been reported.
   bool steered_ = false;                           // The loop goes through the scope's functions.

@@ -125,6 +125,8 @@ void ParameterRecorder::end_sample() {
     witness_ = &each - watched_.data();
     witness_gradient_ = each.parameter.grad().getIntrusivePtr();
   }
+  const internal::StepAccount& account = context().account();
+  awaits_step_ &= !(account.sees_steps() && account.has_stepped());
   if (into) add_ratios(*into);
 }
 

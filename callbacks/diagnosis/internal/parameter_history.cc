@@ -1,0 +1,196 @@
+#include "torchtap/callbacks/diagnosis/internal/parameter_history.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "torchtap/base/libtorch/graph_watching.h"
+#include "torchtap/callbacks/torch_calls.h"
+#include "torchtap/records/stats/summarize.h"
+
+namespace torchtap::internal {
+namespace {
+
+constexpr size_t kMatricesFollowed = 8;
+constexpr int64_t kElementsFollowed = 1024;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.empty() ? 0 : values[values.size() / 2];
+}
+
+double norm_of(const TensorStats& stats) { return stats.all_finite() ? stats.l2 : HUGE_VAL; }
+
+bool has_values(const at::Tensor& tensor) {
+  return is_plain(tensor) && tensor.numel() > 0 && tensor.is_floating_point();
+}
+
+}  // namespace
+
+size_t ParameterHistory::index_of(const at::Tensor& tensor) {
+  const auto [entry, is_new] = indices_.try_emplace(tensor.unsafeGetTensorImpl(), tensors_.size());
+  if (is_new) {
+    tensors_.push_back(tensor);
+    evidence_.parameters.emplace_back();
+  }
+  return entry->second;
+}
+
+void ParameterHistory::list(const TracedModel& model, const Context& context) {
+  std::vector<ParameterFacts>& all = evidence_.parameters;
+  for (ParameterFacts& facts : all) {
+    facts.is_in_model = false;
+    facts.optimizer = -1;
+  }
+  for (size_t node = 0; node < model.modules.size(); ++node) {
+    for (const auto& item : parameters_of(*model.snapshot.modules[node])) {
+      if (!item->defined()) continue;
+      const size_t index = index_of(item.value());
+      if (std::exchange(all[index].is_in_model, true)) continue;
+      const Place& place = all[index].place = model.modules[node].place;
+      all[index].name = absl::StrCat(place.module, node == 0 ? "" : ".", item.key());
+    }
+  }
+  std::vector<double> rates;
+  for (int i = 0; std::cmp_less(i, context.optimizers().size()); ++i) {
+    read_rates(*context.optimizers()[i].value, rates);
+    int group = 0;
+    for (const std::vector<at::Tensor>* tensors : groups_of(*context.optimizers()[i].value)) {
+      for (const at::Tensor& tensor : *tensors) {
+        if (!tensor.defined()) continue;
+        const size_t index = index_of(tensor);
+        ParameterFacts& facts = all[index];
+        if (facts.optimizer >= 0) continue;
+        facts.optimizer = i;
+        facts.group = group;
+        if (!rates.empty()) facts.rate = rates[group];
+        if (facts.is_in_model) continue;
+        facts.place = model.modules[0].place;
+        facts.name = absl::StrCat("[", absl::StrJoin(tensor.sizes(), ", "), "]");
+      }
+      ++group;
+    }
+  }
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (tensors_[i].defined() && !all[i].is_in_model && all[i].optimizer < 0) {
+      indices_.erase(std::exchange(tensors_[i], {}).unsafeGetTensorImpl());
+      tracks_.erase(i);
+    }
+    all[i].is_trainable = has_values(tensors_[i]) && tensors_[i].requires_grad();
+  }
+}
+
+void ParameterHistory::note_values(size_t index, const TensorStats& values) {
+  ParameterFacts& facts = evidence_.parameters[index];
+  const TensorStats& old = facts.values;
+  facts.has_just_changed = facts.exams > 0 && !(values.mean == old.mean && values.l2 == old.l2 &&
+                                                values.min == old.min && values.max == old.max);
+  facts.changes += facts.has_just_changed ? 1 : 0;
+  facts.values = values;
+}
+
+void ParameterHistory::look_once_more() {
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    const ParameterFacts& facts = evidence_.parameters[i];
+    if (facts.is_trainable && facts.changes == 0 && has_values(tensors_[i]))
+      note_values(i, summarize(tensors_[i]));
+  }
+}
+
+void ParameterHistory::follow(Exam& exam, size_t index) {
+  const at::Tensor all = tensors_[index].detach().flatten();
+  // An odd stride meets every column of a matrix whose width is a power of two.
+  const at::Tensor now = all.slice(0, 0, all.numel(), (all.numel() / kElementsFollowed) | 1)
+                             .to(at::kFloat, false, /*copy=*/true);
+  Track& track = tracks_[index];
+  if (!track.first.defined() || track.first.sizes() != now.sizes() ||
+      track.first.device() != now.device()) {
+    track = {now, now};
+  } else {
+    const auto against = [this, index](double Track::* norm, std::vector<double>& into) {
+      return [this, index, norm, &into](const TensorStats& change) {
+        const double size = tracks_[index].*norm;
+        if (size > 0 && evidence_.parameters[index].gradients > 0)
+          into.push_back(norm_of(change) / size);
+      };
+    };
+    exam.measure("update", now.sub(std::exchange(track.latest, now)),
+                 against(&Track::latest_norm, updates_));
+    exam.measure("drift", now.sub(track.first), against(&Track::first_norm, drifts_));
+  }
+  exam.measure("norm", now,
+               [this, index, is_first = now.is_same(track.first)](const TensorStats& stats) {
+                 tracks_[index].latest_norm = stats.l2;
+                 if (is_first) tracks_[index].first_norm = stats.l2;
+               });
+}
+
+void ParameterHistory::measure_gradient(Exam& exam, size_t index, const at::Tensor& gradient,
+                                        const at::Tensor& older) {
+  exam.measure(absl::StrCat("gradient", index), gradient, [this, index](const TensorStats& stats) {
+    ++arrivals_[index].all;
+    if (stats.zeros == stats.count) return;
+    ++arrivals_[index].nonzero;
+    evidence_.parameters[index].gradient_norm = stats.l2;
+  });
+  if (!older.defined()) return;
+  exam.measure(absl::StrCat("older", index), older, [this, index](const TensorStats& stats) {
+    arrivals_[index].on_older += stats.zeros == stats.count ? 0 : 1;
+  });
+}
+
+std::shared_ptr<void> ParameterHistory::examine(const std::shared_ptr<Exam>& exam, bool has_ranks) {
+  const auto watches = std::make_shared<std::vector<std::shared_ptr<void>>>();
+  std::vector<size_t> matrices;
+  std::vector<size_t> others;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    const ParameterFacts& facts = evidence_.parameters[i];
+    if (!facts.is_trainable) continue;
+    const at::Tensor& tensor = tensors_[i];
+    exam->measure("values", tensor, [this, i](const TensorStats& values) {
+      note_values(i, values);
+      ++evidence_.parameters[i].exams;
+    });
+    if (has_ranks) {
+      const at::ScalarType wide = c10::promoteTypes(tensor.scalar_type(), at::kFloat);
+      exam->measure("sum", tensor.detach().sum(wide), [this, i](const TensorStats& sums) {
+        ParameterFacts& own = evidence_.parameters[i];
+        own.spread = sums.max > sums.min ? (sums.max - sums.min) / own.values.l2 : 0;
+      });
+    }
+    if (facts.optimizer >= 0) (tensor.dim() >= 2 ? matrices : others).push_back(i);
+    // Only a live exam calls back, and its checker outlives it.
+    watches->push_back(before_accumulation(
+        tensor,
+        [this, i, weak = std::weak_ptr(exam)](const at::Tensor& gradient, const at::Tensor& older) {
+          if (const std::shared_ptr<Exam> live = weak.lock())
+            measure_gradient(*live, i, gradient, older);
+        }));
+  }
+  if (matrices.empty()) matrices = others;
+  for (size_t i = 0; i < matrices.size(); i += 1 + (matrices.size() / (kMatricesFollowed + 1)))
+    follow(*exam, matrices[i]);
+  return watches;
+}
+
+void ParameterHistory::begin_results() {
+  arrivals_.assign(tensors_.size(), {});
+  updates_.clear();
+  drifts_.clear();
+}
+
+void ParameterHistory::end_results(int64_t batches_since_last) {
+  for (size_t i = 0; i < arrivals_.size(); ++i) {
+    ParameterFacts& facts = evidence_.parameters[i];
+    const auto [all, nonzero, on_older] = arrivals_[i];
+    facts.gradients += all > 0 ? 1 : 0;
+    facts.nonzero_gradients += nonzero > 0 ? 1 : 0;
+    facts.is_piled_up = all > 0 && on_older == all;
+  }
+  evidence_.update =
+      median(updates_) / static_cast<double>(std::max<int64_t>(batches_since_last, 1));
+  evidence_.drift = median(drifts_);
+}
+
+}  // namespace torchtap::internal

@@ -1,0 +1,159 @@
+#include "torchtap/callbacks/diagnosis/internal/tracing.h"
+
+#include <algorithm>
+
+#include <ATen/core/ivalue.h>
+#include <c10/core/GradMode.h>
+
+#include "torchtap/base/libtorch/backward_pass.h"
+#include "torchtap/hooks/intercept/dispatch.h"
+
+namespace torchtap::internal {
+namespace {
+
+constexpr size_t kMaxOps = 200000;
+
+bool is_times_zero(const Operation& operation) {
+  if (without_in_place(operation.name) != "mul") return false;
+  const c10::IValue factor = operation.values()[1];
+  return (factor.isDouble() && factor.toDouble() == 0) || (factor.isInt() && factor.toInt() == 0);
+}
+
+}  // namespace
+
+TracedModel::TracedModel(Module& root) : snapshot(root) {
+  modules.reserve(snapshot.modules.size());
+  for (size_t node = 0; node < snapshot.modules.size(); ++node) {
+    const Module& module = *snapshot.modules[node];
+    const bool is_stock = std::string_view(type_of(module).name()).starts_with("N5torch2nn");
+    const std::string& type = snapshot.tree.nodes[node].type;
+    modules.push_back(
+        {{snapshot.tree.path(node), type},
+         is_stock && children_of(module).is_empty() && type != "Functional" && type != "Module"});
+    nodes.try_emplace(&module, node);
+  }
+}
+
+int Tracing::add_value(const at::Tensor& tensor, Trace::Value value) {
+  const auto index = static_cast<int>(trace_.values.size());
+  value.needs_gradient = tensor.requires_grad();
+  if (!tensor.is_nested()) value.shape.assign(tensor.sizes().begin(), tensor.sizes().end());
+  if (value.needs_gradient && value.op >= 0 && is_plain(tensor)) {
+    storages_.insert_or_assign(
+        tensor.storage().unsafeGetStorageImpl(),
+        decltype(storages_)::mapped_type{tensor.storage().getWeakStorageImpl(), index});
+  }
+  trace_.values.push_back(std::move(value));
+  tensors_.insert_or_assign(tensor.unsafeGetTensorImpl(),
+                            Known<WeakTensor>{WeakTensor(tensor.getIntrusivePtr()), index});
+  return index;
+}
+
+void Tracing::add_state(const at::Tensor& tensor, int parameter) {
+  if (tensor.defined())
+    add_value(tensor, {.parameter = parameter, .from_parameters = parameter >= 0});
+}
+
+int Tracing::find(const at::Tensor& tensor) const {
+  if (std::this_thread::get_id() != thread_) return -1;
+  const auto found = tensors_.find(tensor.unsafeGetTensorImpl());
+  return found == tensors_.end() ? -1 : found->second.value;
+}
+
+void Tracing::forget() {
+  tensors_ = {};
+  storages_ = {};
+}
+
+int Tracing::input_value(const at::Tensor& tensor) {
+  if (const auto found = tensors_.find(tensor.unsafeGetTensorImpl()); found != tensors_.end()) {
+    // The result of a custom Function gets its history after its last operator.
+    trace_.values[found->second.value].needs_gradient |= tensor.requires_grad();
+    return found->second.value;
+  }
+  const auto shared =
+      is_plain(tensor) ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : storages_.end();
+  if (shared == storages_.end()) return add_value(tensor, {.from_data = tensor.dim() > 0});
+  const auto op = static_cast<int>(trace_.ops.size());
+  const int original = shared->second.value;
+  trace_.ops.push_back({.name = tensor.requires_grad() ? "alias" : "data",
+                        .module = trace_.ops[trace_.values[original].op].module,
+                        .has_gradients_on = true,
+                        .inputs = {original}});
+  const int value = add_value(tensor, result_of(op));
+  trace_.ops[op].outputs = {value};
+  return value;
+}
+
+Trace::Value Tracing::result_of(int index) {
+  Trace::Op& op = trace_.ops[index];
+  Trace::Value result = {.op = index};
+  bool has_weights = false;
+  bool has_others = false;
+  for (const int each : op.inputs) {
+    const Trace::Value& input = trace_.values[each];
+    result.layer = std::max(result.layer, input.layer);
+    result.from_parameters |= input.from_parameters;
+    result.from_data |= input.from_data;
+    (input.is_weight() ? has_weights : has_others) = true;
+  }
+  // A program fills new memory by hand, and may draw its data at random.
+  result.from_data |= op.inputs.empty() && !is_one_of(op.name, {"arange", "linspace", "eye", "ones",
+                                                                "full", "scalar_tensor"});
+  result.from_data |=
+      has_weights && has_others && (Trace::is_product(op.name) || op.name.starts_with("embedding"));
+  op.applies_weights = has_weights && result.from_data;
+  if (op.applies_weights) result.layer = index;
+  return result;
+}
+
+void Tracing::on_operator(Operation& operation) {
+  if (operation.pass >= 0) {
+    is_after_backward_ = true;
+    (pass_returns_gradients() ? trace_.has_returning_pass : trace_.has_backward) = true;
+    return operation.proceed();
+  }
+  // What follows backward with gradients off is the optimizer's.
+  const bool has_gradients_on = c10::GradMode::is_enabled();
+  is_after_backward_ &= !has_gradients_on || running_module() == nullptr;
+  if ((is_after_backward_ && !has_gradients_on) || operation.handle == nullptr ||
+      trace_.ops.size() >= kMaxOps)
+    return operation.proceed();
+
+  const Tensors inputs = tensors_in(operation.values());
+  const auto node = model_.nodes.find(running_module());
+  Trace::Op op = {.name = without_in_place(operation.name),
+                  .module = node == model_.nodes.end() ? 0 : node->second,
+                  .has_gradients_on = has_gradients_on,
+                  .is_times_zero = is_times_zero(operation)};
+  for (const at::Tensor& input : inputs) op.inputs.push_back(input_value(input));
+  // This is how `backward` makes its first gradient.
+  if (op.name == "ones_like" && inputs[0].requires_grad() && inputs[0].numel() == 1)
+    trace_.roots.push_back(op.inputs[0]);
+  const auto index = static_cast<int>(trace_.ops.size());
+  trace_.ops.push_back(std::move(op));
+  Trace::Value result = result_of(index);
+  before(operation, index, inputs);
+
+  operation.proceed();
+
+  const Tensors outputs = tensors_in(operation.values());
+  for (const at::Tensor& output : outputs) {
+    const int known = find(output);
+    const bool is_parameter = known >= 0 && trace_.values[known].parameter >= 0;
+    const int value = add_value(output, result);
+    trace_.ops[index].outputs.push_back(value);
+    if (is_parameter) tensors_.at(output.unsafeGetTensorImpl()).value = known;
+    // A change of a view is one of its base.
+    if (known < 0 || operation.name == trace_.ops[index].name || !output.is_view()) continue;
+    const at::Tensor base(output._base());
+    if (const int old = find(base); old >= 0 && trace_.values[old].parameter < 0) {
+      trace_.ops[index].inputs.push_back(old);
+      const int changed = add_value(base, result_of(index));
+      trace_.ops[index].outputs.push_back(changed);
+    }
+  }
+  after(index, outputs);
+}
+
+}  // namespace torchtap::internal

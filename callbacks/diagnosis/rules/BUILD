@@ -1,0 +1,15 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = ["//:callbacks_users"])
+
+torchtap_library(
+    name = "rules",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//base/libtorch:graph_watching",
+        "//callbacks/diagnosis:rule",
+        "//third_party:abseil",
+        "//third_party:torch",
+    ],
+)

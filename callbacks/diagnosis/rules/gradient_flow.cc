@@ -1,0 +1,80 @@
+// vanishing, exploding: the gradient at one layer is far from that at the last, over a window.
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/rules/rules.h"
+
+namespace torchtap::internal {
+namespace {
+
+class GradientFlow final : public HealthRule {
+ public:
+  void on_gradient(Exam& exam, const Output& of) override {
+    exam.measure(absl::StrFormat("flow%d", of.source.node), of.tensor,
+                 [this, place = of.place](const TensorStats& stats) {
+                   if (!last_) last_ = place;
+                   Layer& layer = layers_[place];
+                   const double norm = stats.all_finite() ? stats.l2 : 1e300;
+                   // A batch without any gradient here says little: a gate or a dropped path does
+                   // that.
+                   if (norm > 0)
+                     layer.log_norm += (std::log(norm) - layer.log_norm) / ++layer.count;
+                   // Behind a layer that starts at 0, the gradient starts small.
+                   if (norm == 0 && samples_ == 0 && windows_ == 0) starts_at_zero_.insert(place);
+                 });
+  }
+
+  void judge(Evidence& evidence) override {
+    samples_ += evidence.is_sample ? 1 : 0;
+    if (samples_ < evidence.window && !(evidence.is_last && windows_ == 0)) return;
+    std::erase_if(layers_, [&](const auto& each) {
+      return each.second.count == 0 || starts_at_zero_.contains(each.first);
+    });
+    const auto last = last_ ? layers_.find(*last_) : layers_.end();
+    const bool is_explained =
+        evidence.has_found({"rate-too-high", "not-zeroed", "input-scale"}) ||
+        (windows_ > 0 && (evidence.loss_has_halved() || evidence.has_found({"dead", "saturated"})));
+    if (last != layers_.end() && !is_explained) {
+      const auto [low, high] =
+          std::ranges::minmax_element(layers_, {}, [](auto& each) { return each.second.log_norm; });
+      for (const auto& [layer, kind] :
+           {std::pair(low, "vanishing"), std::pair(high, "exploding")}) {
+        const double log_ratio = layer->second.log_norm - last->second.log_norm;
+        if (std::abs(log_ratio) < std::log(evidence.limits->gradient_ratio())) continue;
+        evidence.report(
+            {kind, layer->first,
+             absl::StrFormat("has %s gradients: their norm is %.2g, which is %.2g times the %.2g "
+                             "at '%s', over %d sampled batches",
+                             kind, std::exp(layer->second.log_norm), std::exp(log_ratio),
+                             std::exp(last->second.log_norm), last->first.module, samples_),
+             "Each layer between them scales the gradient. Check their initialization, or add "
+             "normalization or residual connections.",
+             "", Direction::kBackward});
+      }
+    }
+    layers_.clear();
+    last_.reset();
+    samples_ = 0;
+    ++windows_;
+  }
+
+ private:
+  struct Layer {
+    double log_norm = 0;  // Its mean.
+    int count = 0;
+  };
+  std::map<Place, Layer> layers_;
+  std::set<Place> starts_at_zero_;
+  std::optional<Place> last_;
+  int64_t samples_ = 0, windows_ = 0;
+};
+
+}  // namespace
+
+Rule gradient_flow_rule() { return std::make_shared<GradientFlow>(); }
+
+}  // namespace torchtap::internal

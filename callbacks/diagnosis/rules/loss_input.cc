@@ -1,0 +1,125 @@
+// loss-mismatch: a loss gets probabilities, logits or log-probabilities in place of another of
+// them.
+
+#include <set>
+#include <utility>
+
+#include <ATen/core/Tensor.h>
+
+#include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/rules/rules.h"
+#include "torchtap/callbacks/diagnosis/rules/tensors.h"
+
+namespace torchtap::internal {
+namespace {
+
+bool gives_probabilities(std::string_view op) {
+  return is_one_of(op, {"softmax", "sigmoid", "hardsigmoid", "softmin"});
+}
+
+// Whether a logarithm lies between the value and the layers before it.
+bool has_logarithm(const Trace& trace, int value) {
+  std::set<int> seen;
+  for (std::vector<int> open = {value}; !open.empty();) {
+    const int op = trace.values[open.back()].op;
+    open.pop_back();
+    if (op < 0 || !seen.insert(op).second ||
+        (trace.ops[op].applies_weights && Trace::is_product(trace.ops[op].name)))
+      continue;
+    const std::string_view name = trace.ops[op].name;
+    if (name.starts_with("log") || name.ends_with("log_softmax") || name == "softplus") return true;
+    open.insert(open.end(), trace.ops[op].inputs.begin(), trace.ops[op].inputs.end());
+  }
+  return false;
+}
+
+class LossInput final : public HealthRule {
+ public:
+  void on_operator(Exam& exam, const OperatorCall& call) override {
+    const Trace& trace = exam.trace;
+    if (exam.phase != Phase::kTrain || call.inputs.empty()) return;
+    const int input = trace.ops[call.op].inputs[0];
+    if (!trace.values[input].needs_gradient) return;
+    const bool wants_logits = is_one_of(
+        call.name,
+        {"cross_entropy_loss", "binary_cross_entropy_with_logits", "multilabel_soft_margin_loss"});
+    const bool wants_logarithms =
+        call.name.starts_with("nll_loss") || is_one_of(call.name, {"kl_div", "ctc_loss"});
+    const bool squashes =
+        is_one_of(call.name, {"log_softmax", "log_sigmoid", "softmax", "sigmoid"});
+    const int source = trace.source_of(input);
+    if (!(wants_logits || wants_logarithms || squashes) || trace.values[source].op < 0) return;
+    const std::string_view maker = trace.maker_of(input);
+    const auto mismatch = [&](std::string_view gives, std::string_view advice) {
+      return Report{"loss-mismatch", trace.place_of(trace.values[source].op),
+                    absl::StrFormat("gives %s to %s, which expects %s", gives, call.name,
+                                    wants_logarithms ? "log-probabilities" : "logits"),
+                    std::string(advice), "input"};
+    };
+    constexpr std::string_view kTwice =
+        "The values are squashed twice, so the loss stays high and learns slowly. Pass the last "
+        "layer's raw output.";
+    if (squashes) {
+      if (maker == call.name ? gives_probabilities(maker)
+                             : call.name.starts_with("log") && gives_probabilities(maker))
+        if_in_loss_.emplace_back(call.op, mismatch("probabilities", kTwice));
+    } else if (wants_logits && gives_probabilities(maker)) {
+      reports_.push_back(mismatch("probabilities", kTwice));
+    } else if (call.name.starts_with("binary") &&
+               is_one_of(maker, {"log_sigmoid", "log_softmax"})) {
+      reports_.push_back(mismatch("log-probabilities", kTwice));
+    } else if (wants_logarithms && !has_logarithm(trace, input)) {
+      reports_.push_back(mismatch(gives_probabilities(maker) ? "probabilities" : "logits",
+                                  "The loss takes no logarithm itself, so it is not the one that "
+                                  "you mean. End the model in log_softmax."));
+    } else if (call.name == "cross_entropy_loss" && maker == "div") {
+      check_sums(exam, *call.inputs[0], false, mismatch("probabilities", kTwice));
+    } else if (call.name.starts_with("nll_loss") && maker == "log_softmax") {
+      check_sums(
+          exam, *call.inputs[0], true,
+          mismatch("values that are normalized over another dimension than the classes",
+                   "Give log_softmax the dimension of the classes, which is 1 for this loss."));
+    }
+  }
+
+  // A gate inside the model may squash twice on purpose.
+  void end_exam(Exam& exam) override {
+    if (if_in_loss_.empty()) return;
+    const std::vector<bool> feeds_loss = exam.trace.feeding_loss();
+    const std::vector<bool> feeds_layers = exam.trace.feeding_layers();
+    for (auto& [op, report] : std::exchange(if_in_loss_, {})) {
+      if (std::cmp_greater_equal(op, exam.trace.ops.size()) || exam.trace.ops[op].outputs.empty())
+        continue;
+      const int result = exam.trace.ops[op].outputs[0];
+      if (feeds_loss[result] && !feeds_layers[result]) reports_.push_back(std::move(report));
+    }
+  }
+
+  void judge(Evidence& evidence) override {
+    for (Report& report : std::exchange(reports_, {})) evidence.report(std::move(report));
+  }
+
+ private:
+  // Probabilities sum to 1 over the classes. For logarithms that is right, and otherwise wrong.
+  void check_sums(Exam& exam, const at::Tensor& input, bool are_logarithms, Report report) {
+    if (!is_plain(input) || input.dim() < 2 || input.size(1) < 2) return;
+    const at::Tensor values = input.detach().to(at::kFloat);
+    const at::Tensor error = are_logarithms
+                                 ? values.exp().sum(1).sub(1).abs()
+                                 : values.sum(1).sub(1).abs().sub(values.amin(1).clamp_max(0));
+    exam.measure("sums", error,
+                 [this, are_logarithms, report = std::move(report)](const TensorStats& stats) {
+                   if (are_logarithms ? stats.mean > 0.1 : stats.max < 1e-2)
+                     reports_.push_back(report);
+                 });
+  }
+
+  std::vector<std::pair<int, Report>> if_in_loss_;
+  std::vector<Report> reports_;
+};
+
+}  // namespace
+
+Rule loss_input_rule() { return std::make_shared<LossInput>(); }
+
+}  // namespace torchtap::internal

@@ -1,0 +1,83 @@
+// same-batch: the data that meets the first weights is equal in exam after exam.
+
+#include <algorithm>
+#include <utility>
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/cat.h>
+
+#include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/rules/rules.h"
+#include "torchtap/callbacks/diagnosis/rules/tensors.h"
+
+namespace torchtap::internal {
+namespace {
+
+constexpr size_t kInputsKept = 256;
+constexpr int64_t kElementsKept = 4096;
+// Some methods take several steps on each batch.
+constexpr int64_t kSteps = 30, kStepsAtTheEnd = 7;
+
+class SameBatch final : public HealthRule {
+ public:
+  void on_operator(Exam& exam, const OperatorCall& call) override {
+    if (exam.phase != Phase::kTrain) return;
+    if (std::exchange(step_, exam.step) != exam.step) parts_.clear();
+    for (const at::Tensor* data : data_of(exam.trace, call)) {
+      if (parts_.size() == kInputsKept || (!parts_.empty() && data->device() != parts_[0].device()))
+        continue;
+      if (parts_.empty()) place_ = exam.trace.place_of(call.op);
+      const at::Tensor all = data->detach().flatten();
+      parts_.push_back(all.slice(0, 0, all.numel(), (all.numel() / kElementsKept) | 1)
+                           .to(at::kFloat, false, /*copy=*/true));
+    }
+  }
+
+  void end_exam(Exam& exam) override {
+    if (parts_.empty()) return;
+    const at::Tensor now = parts_.size() == 1 ? parts_[0] : at::cat(parts_);
+    const at::Tensor before = std::exchange(latest_, now);
+    parts_.clear();
+    const bool fits =
+        before.defined() && before.sizes() == now.sizes() && before.device() == now.device();
+    exam.measure("data", now, [this](const TensorStats& stats) {
+      is_blank_ = stats.min == stats.max && stats.count > kElementsKept / 2;
+    });
+    exam.measure("change", fits ? now.sub(before) : now,
+                 [this, fits, step = exam.step](const TensorStats& change) {
+                   if (!fits || is_blank_ || change.zeros < change.count) {
+                     since_ = step;
+                     exams_ = 0;
+                   }
+                   until_ = step;
+                   ++exams_;
+                 });
+  }
+
+  void judge(Evidence& evidence) override {
+    const bool trains =
+        std::ranges::any_of(evidence.parameters, [](const auto& each) { return each.changes > 0; });
+    if (!trains || evidence.is_full_batch || exams_ < 4 ||
+        until_ - since_ < (evidence.is_last ? kStepsAtTheEnd : kSteps))
+      return;
+    evidence.report(
+        {"same-batch", place_,
+         absl::StrFormat("got the same data in all %d batches examined from step %d to %d", exams_,
+                         since_, until_),
+         "The loop may not advance through the data, or may seed its generator in each step. Check "
+         "how it gets a batch. For full-batch training, silence this kind."});
+  }
+
+ private:
+  std::vector<at::Tensor> parts_;
+  at::Tensor latest_;
+  Place place_;
+  int64_t step_ = -1, since_ = 0, until_ = 0, exams_ = 0;
+  bool is_blank_ = false;  // The elements that were kept of sparse data may all be 0.
+};
+
+}  // namespace
+
+Rule same_batch_rule() { return std::make_shared<SameBatch>(); }
+
+}  // namespace torchtap::internal

@@ -1,0 +1,55 @@
+// saturated: many outputs of a sigmoid or tanh lie at the ends of its range.
+
+#include <ATen/core/Tensor.h>
+
+#include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/rules/activations.h"
+#include "torchtap/callbacks/diagnosis/rules/rules.h"
+
+namespace torchtap::internal {
+namespace {
+
+class Saturated final : public HealthRule {
+ public:
+  void on_output(Exam& exam, const Output& output) override {
+    const at::Tensor& y = output.tensor;
+    if (!is_one_of(output.function, {"sigmoid", "tanh"}) || y.numel() == 0) return;
+    Window::Site& site = window_.note(exam, output, 0);
+    const at::Tensor at_ends =
+        output.function == "tanh" ? y.abs().gt_(0.99) : y.sub(0.5).abs_().gt_(0.495);
+    exam.measure("saturated", at_ends,
+                 [&exam, &site, source = site.source_for("saturated")](const TensorStats& stats) {
+                   site.share += (stats.mean - site.share) / ++site.state;
+                   if (site.counts) exam.keep({source, stats.mean});
+                 });
+  }
+
+  void end_sample(Exam& exam) override { window_.sites_of(exam); }
+
+  void judge(Evidence& evidence) override {
+    window_.judge(
+        evidence, evidence.limits->saturated_share(),
+        [&](const Window::Site& site, const std::string& when) {
+          // A classifier that has converged is sure of itself.
+          if (evidence.first_loss() > 0 && evidence.recent_loss() < 0.1 && !site.feeds_layers)
+            return;
+          evidence.report(
+              {"saturated", site.place,
+               absl::StrFormat(
+                   "is saturated: %.0f%% of its outputs were at the ends of its range%s",
+                   100 * site.share, when),
+               "It passes little gradient there. Start the weights before it smaller, or normalize "
+               "its input."});
+        });
+  }
+
+ private:
+  using Window = ActivationWindow<int>;  // How many shares are in the mean.
+  Window window_;
+};
+
+}  // namespace
+
+Rule saturated_rule() { return std::make_shared<Saturated>(); }
+
+}  // namespace torchtap::internal
