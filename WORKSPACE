@@ -1,9 +1,15 @@
 workspace(name = "torchtap")
 
-load("//third_party:repositories.bzl", "prefix_repository")
+load("//third_party:repositories.bzl", "nvrtc_repository", "prefix_repository")
 load("//tools/toolchain:toolchain.bzl", "toolchain_repository")
 
 prefix_repository(name = "torchtap_deps")
+
+nvrtc_repository(
+    name = "torchtap_nvrtc",
+    installer = "//tools:prefix",
+    installer_arguments = ["cuda"],
+)
 
 toolchain_repository(name = "torchtap_toolchain")
 

@@ -44,3 +44,13 @@ def torchtap_proto(name):
         hdrs = [name + ".pb.h"],
         deps = [Label("//third_party:protobuf")],
     )
+
+def torchtap_text(name, srcs):
+    """The header `<name>.inc`: a string literal that holds the files, one after the other."""
+    native.genrule(
+        name = name + "_literal",
+        srcs = srcs,
+        outs = [name + ".inc"],
+        cmd = """{ printf 'R"torchtap('; cat $(SRCS); echo ')torchtap"'; } >$@""",
+    )
+    torchtap_library(name = name, hdrs = [name + ".inc"])

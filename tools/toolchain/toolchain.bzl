@@ -33,6 +33,7 @@ cc_toolchain(
     compiler_files = ":none",
     dwp_files = ":none",
     linker_files = ":none",
+    module_map = {module_map},
     objcopy_files = ":none",
     strip_files = ":none",
     toolchain_config = ":config",
@@ -48,6 +49,11 @@ toolchain(
 _TARGET = "x86_64-conda-linux-gnu"
 
 _WARNINGS = ["-Wall", "-Wextra", "-Wnon-virtual-dtor", "-Wimplicit-fallthrough", "-Werror"]
+
+def _write_module_map(ctx, folders):
+    """For `layering_check`: the prebuilt headers, which every target may include."""
+    found = ctx.execute(["find", "-L"] + folders + ["-type", "f", "-path", "*/include/*", "-printf", 'textual header "%p"\\n'])
+    ctx.file("system.modulemap", 'module "crosstool" [system] {\n%s}\n' % found.stdout)
 
 def _toolchain_impl(ctx):
     prefix = ctx.getenv("TORCHTAP_PREFIX")
@@ -67,6 +73,7 @@ def _toolchain_impl(ctx):
             "--sysroot=%s/%s/sysroot" % (prefix, _TARGET),
         ]
         linker = ["--ld-path=" + tool_paths["ld"]]
+        _write_module_map(ctx, [prefix + "/include", prefix + "/lib/gcc", "%s/%s/sysroot/usr/include" % (prefix, _TARGET), clang + "/lib/clang"])
     else:
         # The warning misfires inside LibTorch's headers.
         driver = ["-fno-canonical-system-headers", "-Wno-maybe-uninitialized"]
@@ -77,6 +84,7 @@ def _toolchain_impl(ctx):
         compile_flags = driver + _WARNINGS,
         compiler = "clang" if clang else "gcc",
         link_flags = driver + linker + ["-Wl,--no-as-needed", "-Wl,-rpath,%s/lib" % prefix],
+        module_map = repr("system.modulemap" if clang else None),
         tool_paths = tool_paths,
     ))
 
