@@ -5,12 +5,11 @@
 #include <limits>
 #include <utility>
 
-#include <ATen/ops/stack.h>
-
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/callbacks/generators.h"
 #include "torchtap/callbacks/resumption.h"
 #include "torchtap/callbacks/torch_calls.h"
+#include "torchtap/records/stats/collector.h"
 
 namespace torchtap {
 namespace {
@@ -31,17 +30,17 @@ class MeanLoss {
       sum_ += loss.item<double>() * weight;
       return;
     }
-    waiting_.push_back(loss.detach().reshape({}));
-    weights_.push_back(weight);
-    if (waiting_.size() == 1024) sum();
+    gathering_.add(internal::value_of(loss),
+                   [this, weight](double value) { sum_ += value * weight; });
+    if (++gathered_ % 1024 != 0) return;
+    travelling_.fetch();
+    travelling_ = std::exchange(gathering_, {});
+    travelling_.send();
   }
 
   double sum() {
-    if (waiting_.empty()) return sum_;
-    const at::Tensor values = at::stack(std::exchange(waiting_, {})).cpu().to(at::kDouble);
-    for (size_t i = 0; i < weights_.size(); ++i)
-      sum_ += values.const_data_ptr<double>()[i] * weights_[i];
-    weights_.clear();
+    travelling_.fetch();
+    gathering_.fetch();
     return sum_;
   }
   double weight() const { return weight_; }
@@ -49,8 +48,8 @@ class MeanLoss {
 
  private:
   double sum_, weight_;
-  std::vector<at::Tensor> waiting_;
-  std::vector<double> weights_;
+  internal::Collector gathering_, travelling_;
+  int64_t gathered_ = 0;
 };
 
 // Hands `use` the function that computes the current batch's loss, and adds the first to the mean.

@@ -10,7 +10,7 @@
 #include "torchtap/records/formats/record_reader.h"
 #include "torchtap/records/formats/record_writer.h"
 #include "torchtap/records/formats/tensorboard_writer.h"
-#include "torchtap/records/page/html.h"
+#include "torchtap/records/page/page_writer.h"
 
 namespace torchtap {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // More points than this would not show on the page.
-constexpr size_t kPageBytes = size_t{16} << 20;
+constexpr size_t kPageBytes = size_t{64} << 20;
 
 class FindingPrinter : public Sink {
  public:
@@ -34,30 +34,6 @@ class FindingPrinter : public Sink {
 
  private:
   std::ostream& stream_;
-};
-
-// Sinks finish in order, so this one finds the record file whole.
-class PageWriter : public Sink {
- public:
-  PageWriter(fs::path path, std::string title, std::function<Records()> load)
-      : path_(std::move(path)), title_(std::move(title)), load_(std::move(load)) {}
-
-  int64_t start(const ModuleTree& /*tree*/) override {
-    began_ = false;
-    return 0;
-  }
-  // Only a run that every callback has agreed to gets this far.
-  void write_settings(const RunSettings& /*settings*/) override { began_ = true; }
-  void write(std::shared_ptr<const StepRecord> /*record*/) override {}
-  void finish(int64_t /*next_step*/) override {
-    if (began_) write_html(path_, load_(), PlotOptions().title(title_));
-  }
-
- private:
-  fs::path path_;
-  std::string title_;
-  std::function<Records()> load_;
-  bool began_ = false;
 };
 
 // A user's selection must match, but need not suit every recorder: ReLUs have no parameters.
@@ -99,13 +75,15 @@ void add_sinks(CallbackList& callbacks, const fs::path& folder, const WatchOptio
   };
   if (!options.record_file()) load = callbacks.records_later();
   const std::string name = (folder / "").parent_path().filename();
-  callbacks.add_sink(std::make_shared<PageWriter>(
-      folder / "report.html", options.title().empty() ? name : options.title(), std::move(load)));
+  callbacks.add_sink(std::make_shared<internal::PageWriter>(internal::PageWriter::Options{
+      folder / "report.html", options.title().empty() ? name : options.title(),
+      options.page_every(), std::move(load), options.record_file()}));
 }
 
 void prepare(CallbackList& callbacks, const fs::path& folder, const WatchOptions& options) {
   TORCH_CHECK(!absl::StripAsciiWhitespace(folder.native()).empty(),
               "tt::watch needs a folder, such as \"out\".");
+  TORCH_CHECK(options.page_every().count() >= 0, "page_every must not be negative.");
   callbacks.take_gradient_norm_every(options.gradient_norm_every());
   for (const auto& [key, value] : options.settings()) callbacks.set_setting(key, value);
   if (options.ranks()) callbacks.merge_across(options.ranks());

@@ -15,6 +15,7 @@
 #ifndef TORCHTAP_CALLBACKS_WATCH_H_
 #define TORCHTAP_CALLBACKS_WATCH_H_
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -60,6 +61,8 @@ struct WatchOptions : internal::WithFirstStep<WatchOptions> {
   TORCH_ARG(bool, record_file) = true;
   TORCH_ARG(bool, tensorboard) = true;
   TORCH_ARG(bool, page) = true;
+  // The page is also rewritten during the run, at first sooner than this. 0 for only at its end.
+  TORCH_ARG(std::chrono::milliseconds, page_every) = std::chrono::minutes(1);
   // Of the page. By default the folder's name.
   TORCH_ARG(std::string, title);
   TORCH_ARG(WriterOptions, writers);

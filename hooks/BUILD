@@ -43,7 +43,10 @@ torchtap_library(
         "instrumented.h",
     ],
     visibility = ["//visibility:public"],
-    deps = [":hooks"],
+    deps = [
+        ":hook_point",
+        ":hooks",
+    ],
 )
 
 moved_headers(name = "moved_headers")

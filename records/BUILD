@@ -12,6 +12,7 @@ torchtap_library(
     hdrs = [
         "records.h",
         "store.h",
+        "table.h",
     ],
     deps = [
         ":step_record",
@@ -80,7 +81,9 @@ torchtap_library(
         ":compare",
         ":series",
         "//records/formats:csv",
+        "//records/formats:json_lines",
         "//records/formats:record_file",
         "//records/page",
+        "//records/page:runs",
     ],
 )

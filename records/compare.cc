@@ -36,13 +36,14 @@ struct Run {
   std::multimap<Key, double> of_modules = {}, of_metrics = {};
 };
 
-std::string describe(const Key& key, bool is_metric, double a, double b) {
+Finding describe(const Key& key, bool is_metric, double a, double b) {
   const auto& [step, phase, path, direction, output, call, field] = key;
   const std::string what =
       is_metric ? absl::StrFormat("the metric '%s': it", field)
                 : absl::StrFormat("'%s': its %s %s", path, name_of(direction), field);
-  return absl::StrFormat("The runs first diverge at %s step %d, in %s is %.9g against %.9g.",
-                         name_of(phase), step, what, a, b);
+  return {"diverged", path, direction, step,
+          absl::StrFormat("The runs first diverge at %s step %d, in %s is %.9g against %.9g.",
+                          name_of(phase), step, what, a, b)};
 }
 
 void drop_before(std::multimap<Key, double>& values, int64_t step) {
@@ -54,10 +55,21 @@ void drop_before(std::multimap<Key, double>& values, int64_t step) {
 std::optional<std::string> first_divergence(RecordReader& a, RecordReader& b,
                                             const std::string& sheet, const LoadOptions& steps,
                                             double tolerance) {
-  Run left = {a, {a, sheet, steps}};
-  Run right = {b, {b, sheet, steps}};
+  return verdict(internal::compare(a, b, {sheet, steps}, tolerance));
+}
+
+std::optional<std::string> internal::verdict(const Comparison& comparison) {
+  TORCH_CHECK(comparison.has_compared,
+              "The runs have no step, module and field in common, so nothing was compared.");
+  return comparison.divergence ? std::optional(comparison.divergence->message) : std::nullopt;
+}
+
+internal::Comparison internal::compare(RecordReader& a, RecordReader& b, const ValueFilter& filter,
+                                       double tolerance) {
+  Run left = {a, {a, filter}};
+  Run right = {b, {b, filter}};
   bool compared = false;
-  std::optional<std::string> divergence;
+  std::optional<Finding> divergence;
   while (!divergence && !(left.ended && right.ended)) {
     const bool is_left = !left.ended && (right.ended || left.step <= right.step);
     Run& run = is_left ? left : right;
@@ -88,9 +100,7 @@ std::optional<std::string> first_divergence(RecordReader& a, RecordReader& b,
     drop_before(other.of_modules, run.step);
     drop_before(other.of_metrics, run.step - kMetricDelay);
   }
-  TORCH_CHECK(compared,
-              "The runs have no step, module and field in common, so nothing was compared.");
-  return divergence;
+  return {compared, divergence};
 }
 
 }  // namespace torchtap

@@ -18,6 +18,19 @@ std::optional<std::string> first_divergence(RecordReader& a, RecordReader& b,
                                             const std::string& sheet, const LoadOptions& steps,
                                             double tolerance);
 
+namespace internal {
+
+// The same, as a finding of the kind "diverged". It says whether anything could be compared.
+struct Comparison {
+  bool has_compared = false;
+  std::optional<Finding> divergence;
+};
+Comparison compare(RecordReader& a, RecordReader& b, const ValueFilter& filter, double tolerance);
+// Throws if nothing was compared.
+std::optional<std::string> verdict(const Comparison& comparison);
+
+}  // namespace internal
+
 }  // namespace torchtap
 
 #endif  // TORCHTAP_RECORDS_COMPARE_H_

@@ -7,8 +7,10 @@
 // IWYU pragma: begin_exports
 #include "torchtap/records/compare.h"
 #include "torchtap/records/formats/csv.h"
+#include "torchtap/records/formats/json_lines.h"
 #include "torchtap/records/formats/record_reader.h"
 #include "torchtap/records/page/html.h"
+#include "torchtap/records/page/runs.h"
 #include "torchtap/records/records.h"
 // IWYU pragma: end_exports
 

@@ -29,11 +29,21 @@ const Series* ModuleRecord::find(Direction direction, std::string_view field, Ph
   return find_in(series, direction, field, phase, output);
 }
 
-const Records::Modules& Records::modules() const { return chosen_ ? *chosen_ : store_->modules(); }
-const std::vector<Finding>& Records::findings() const { return store_->findings(); }
+const internal::Store& Records::store() const {
+  if (store_->catch_up) store_->catch_up();
+  return *store_;
+}
+
+const Records::Modules& Records::modules() const {
+  const internal::Store& all = store();
+  return chosen_ ? *chosen_ : all.modules();
+}
+
+const std::vector<Finding>& Records::findings() const { return store().findings(); }
 const ModuleTree& Records::tree() const { return store_->tree(); }
 const RunSettings& Records::settings() const { return store_->settings; }
-size_t Records::bytes() const { return store_->bytes(); }
+size_t Records::bytes() const { return store().bytes(); }
+bool Records::is_thinned() const { return store().is_thinned(); }
 
 const ModuleRecord& Records::operator[](size_t index) const {
   TORCH_CHECK(index < size(), "There are ", size(), " recorded modules, so none at ", index, ".");
@@ -41,7 +51,7 @@ const ModuleRecord& Records::operator[](size_t index) const {
 }
 
 bool Records::contains(std::string_view path) const {
-  const ModuleRecord* module = store_->find(path);
+  const ModuleRecord* module = store().find(path);
   // A slice is in the model's order too.
   return module != nullptr && std::ranges::count(std::ranges::equal_range(modules(), module->node,
                                                                           {}, &ModuleRecord::node),

@@ -64,10 +64,13 @@ struct ModuleRecord {
   std::deque<Series> series = {};
   std::deque<HistogramSeries> histograms = {};
   std::string op = {};  // Set for an operator inside the module. It is then the type too.
+  // For each call in a batch, its place among all modules' calls, as their outputs first came.
+  std::vector<size_t> order = {};
 };
 
 // A cheap view: copies and slices share the data, and keep it alive. They go on showing the old
-// data when a recorder is reset or starts afresh. Read it between batches.
+// data when a recorder is reset or starts afresh. Read it between batches. Reading waits for
+// values that are still on their way from a device.
 class Records {
  public:
   struct Iterator {
@@ -116,6 +119,8 @@ class Records {
   const ModuleTree& tree() const;
   // What the points and histograms take in memory.
   size_t bytes() const;
+  // Whether points have been dropped to keep within a memory limit.
+  bool is_thinned() const;
 
   // The modules from index `begin` up to `end`, those that a selector matches, and one module.
   Records slice(size_t begin, size_t end) const;
@@ -124,6 +129,8 @@ class Records {
 
  private:
   using Modules = std::vector<const ModuleRecord*>;
+  // Up to date.
+  const internal::Store& store() const;
   const Modules& modules() const;
   Records with(Modules modules) const;
 

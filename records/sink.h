@@ -12,8 +12,8 @@
 
 namespace torchtap {
 
-// Gets every record at full resolution, on the training thread. Runs of one model may share a
-// sink, so `start` and `finish` nest.
+// Gets every record at full resolution, on the training thread or one that reads between batches.
+// Runs of one model may share a sink, so `start` and `finish` nest.
 class Sink {
  public:
   virtual ~Sink() = default;

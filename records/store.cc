@@ -112,8 +112,9 @@ Series& Store::metric(const std::string& name, Phase phase) {
   return *metric_pool_.series.emplace_back(&series);
 }
 
-void Store::Pool::append(Series& to, const Point& point) const {
+void Store::Pool::append(Series& to, const Point& point) {
   std::vector<Point>& points = to.points;
+  is_thinned |= points.size() >= max_points;
   if (points.size() >= max_points) thin(points, max_points / 5);
   if (points.size() == points.capacity()) {
     points.reserve(std::min(max_points, (2 * points.size()) + 4));
@@ -128,6 +129,7 @@ void Store::Pool::share(size_t bytes) {
   if (before <= max_points) return;
   for (Series* one : series) {
     if (one->points.capacity() <= max_points) continue;
+    is_thinned |= one->points.size() > max_points;
     if (one->points.size() > max_points) thin(one->points, max_points / 5);
     one->points.shrink_to_fit();
   }
@@ -155,9 +157,16 @@ void Store::add_histogram(const StepRecord& record, const Summary& summary, Trac
       bytes_of(track.histograms->points.emplace_back(record.step, source.call, *summary.histogram));
 }
 
+void Store::note_order(const Source& source) {
+  if (source.direction != Direction::kForward) return;
+  std::vector<size_t>& order = module(source.node, source.op).order;
+  if (std::cmp_equal(source.call, order.size())) order.push_back(calls_in_order_++);
+}
+
 void Store::add_summary(const StepRecord& record, const Summary& summary) {
   const Source& source = summary.source;
   Track& track = tracks_[key_of(source, record.phase)];
+  if (source.name.empty()) note_order(source);
   const auto values = summary.stats.values();
   for (size_t i = 0; i < values.size(); ++i) {
     if ((record.fields >> i & 1) == 0) continue;
@@ -174,6 +183,7 @@ void Store::add(const StepRecord& record) {
   const size_t before = count();
   for (const Summary& summary : record.summaries) add_summary(record, summary);
   for (const auto& [source, value] : record.scalars) {
+    if (source.name == "seconds") note_order(source);
     Series*& series = scalars_[key_of(source, record.phase)];
     if (series == nullptr) series = &new_series(source, source.name, record.phase);
     module_pool_.append(*series,
@@ -187,6 +197,7 @@ void Store::add(const StepRecord& record) {
 void Store::thin_histograms() {
   histogram_bytes_ = 0;
   for (HistogramSeries* series : histograms_) {
+    is_thinned_ |= series->points.size() > 2;
     halve(series->points);
     for (const HistogramPoint& point : series->points) histogram_bytes_ += bytes_of(point);
   }
@@ -204,6 +215,7 @@ void Store::add(const MetricRecord& record) {
 void Store::add(const Store& other) {
   for (const ModuleRecord& theirs : other.records_) {
     ModuleRecord& ours = module(theirs.node, theirs.op);
+    if (ours.order.empty()) ours.order = theirs.order;
     for (const Series& series : theirs.series) {
       module_pool_.series.push_back(&ours.series.emplace_back(series));
     }
@@ -215,6 +227,7 @@ void Store::add(const Store& other) {
   findings_.insert(findings_.end(), other.findings_.begin(), other.findings_.end());
   std::ranges::stable_sort(findings_, {}, &Finding::step);
   histogram_bytes_ += other.histogram_bytes_;
+  is_thinned_ |= other.is_thinned();
   settings.insert(other.settings.begin(), other.settings.end());
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -43,8 +44,13 @@ class Store {
   const ModuleRecord* find(std::string_view path) const;
   const Series* find_metric(std::string_view name, Phase phase) const;
   size_t bytes() const;
+  bool is_thinned() const {
+    return is_thinned_ || module_pool_.is_thinned || metric_pool_.is_thinned;
+  }
 
   RunSettings settings;
+  // If set, a reader calls it first. It may add to the store.
+  std::function<void()> catch_up;
 
  private:
   using Key = std::tuple<const ModuleRecord*, Direction, Phase, int32_t, std::string>;
@@ -54,11 +60,12 @@ class Store {
   };
   // Series that share a part of the limit equally.
   struct Pool {
-    void append(Series& to, const Point& point) const;
+    void append(Series& to, const Point& point);
     void share(size_t bytes);
 
     std::vector<Series*> series;
     size_t max_points = SIZE_MAX;  // Until the first record has shown how many series there are.
+    bool is_thinned = false;
   };
 
   Key key_of(const Source& source, Phase phase);
@@ -66,6 +73,7 @@ class Store {
   Series& new_series(const Source& source, std::string field, Phase phase);
   void add_summary(const StepRecord& record, const Summary& summary);
   void add_histogram(const StepRecord& record, const Summary& summary, Track& track);
+  void note_order(const Source& source);
   void thin_histograms();
   void rebalance();
 
@@ -86,6 +94,8 @@ class Store {
   std::vector<Finding> findings_;
   size_t histogram_limit_ = 0;
   size_t histogram_bytes_ = 0;
+  size_t calls_in_order_ = 0;
+  bool is_thinned_ = false;
 };
 
 // Cuts the steps into `buckets` equal ranges, and keeps from each its lowest point, its highest,

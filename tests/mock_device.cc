@@ -15,6 +15,8 @@ namespace {
 
 thread_local int depth = 0;
 std::atomic<intptr_t> step = 1;
+// An event holds its step, above the count of that step's kernels so far.
+constexpr int kStepShift = 32;
 
 struct Allocator : c10::Allocator {
   c10::DataPtr allocate(size_t n) override {
@@ -42,10 +44,16 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     return static_cast<c10::DeviceIndex>(device_count);
   }
   void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
-    *event = reinterpret_cast<void*>(step.load());  // NOLINT(performance-no-int-to-ptr)
+    *event = reinterpret_cast<void*>((step << kStepShift) + kernels);  // NOLINT(*-no-int-to-ptr)
   }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void* event) const override { return reinterpret_cast<intptr_t>(event) < step; }
+  bool queryEvent(void* event) const override {
+    return reinterpret_cast<intptr_t>(event) >> kStepShift < step;
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    TORCH_CHECK(times_events, "This device has no clock.");
+    return static_cast<double>(reinterpret_cast<intptr_t>(end) - reinterpret_cast<intptr_t>(start));
+  }
   bool queryStream(const c10::Stream&) const override { return true; }
   void synchronizeEvent(void* event) const override { waits += !queryEvent(event); }
   void synchronizeStream(const c10::Stream&) const override { ++waits; }

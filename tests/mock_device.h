@@ -18,6 +18,8 @@ inline const c10::Device kDevice(c10::DeviceType::PrivateUse1, 0);
 inline std::atomic<int64_t> kernels, bytes, doubles, copies, waits;
 
 inline std::atomic<int> device_count = 1;
+// Events then measure a millisecond for each kernel between them.
+inline std::atomic<bool> times_events = false;
 
 // The device runs one step behind the host: an event is done once this has been called after it.
 void next_step();

@@ -7,13 +7,26 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":command_line",
+        ":report_flags",
         "//base:replace_file",
         "//base:text_table",
-        "//records:compare",
-        "//records/formats:csv",
-        "//records/page",
+        "//records",
+        "//records:series",
+        "//records/formats:follow",
         "//third_party:abseil",
-        "//tree:sheet",
+    ],
+)
+
+torchtap_library(
+    name = "report_flags",
+    srcs = ["report_flags.cc"],
+    hdrs = ["report_flags.h"],
+    deps = [
+        "//records/formats:filter",
+        "//records/formats:follow",
+        "//third_party:abseil",
+        "//third_party:abseil_flags",
+        "//third_party:c10",
     ],
 )
 

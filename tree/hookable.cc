@@ -115,6 +115,10 @@ std::string why_not_hookable(const Module& module) {
     return "this program never calls its forward through the type tt::Hooked<" + name +
            ">. Keep that type where you call it: a pointer to the base class skips the hooks.";
   }
+  if (full_name.find("::torchscript::") != std::string::npos) {
+    return "its TorchScript model never calls it: it only holds others, or its parent uses its "
+           "weights directly, or tracing did not reach it. Hook its parent or its children.";
+  }
   if (!full_name.starts_with("torch::nn::")) {
     return "its class has no hook point. If it has a forward, build its sources with "
            "hookable_cc_library, or put TORCHTAP_HOOK_POINT(<all arguments>) first in " +

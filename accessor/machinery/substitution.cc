@@ -1,3 +1,17 @@
+// Note [Substitution]
+// A module's members cannot be rebound while other threads run it, so the tensors are exchanged on
+// their way into each operator. These hold:
+//
+// 1. No module and no original changes. A buffer that was not given is copied before an operator
+//    may write to it, and from then on the copy stands for it.
+// 2. The exchange lies above autocast and autograd, so casts and edges are the substitute's. The
+//    operators that an operator calls have the key off, and see substitutes already.
+// 3. A tensor is known by its identity. Another tensor on an original's memory is not exchanged,
+//    and so is reported to `on_alias`.
+// 4. The levels travel with LibTorch's thread-local state, and so reach the threads that work for
+//    the call and no others. A level that has ended exchanges nothing.
+// 5. What an inner level gives is looked up again in the outer ones.
+
 #include "torchtap/accessor/machinery/substitution.h"
 
 #include <ATen/SequenceNumber.h>

@@ -1,6 +1,8 @@
 #include "torchtap/base/libtorch/backward_pass.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <utility>
 
 #include <ATen/SequenceNumber.h>
@@ -22,6 +24,30 @@ bool pass_returns_gradients() {
                                [](const auto& step) { return step.second.captures_ != nullptr; });
   }
   return returns;
+}
+
+namespace {
+
+constexpr uint8_t kAccumulating = 1, kReturning = 2;
+
+// Threads are numbered in turn, so two that train at once rarely share a place.
+std::atomic<uint8_t>& reports_for(uint64_t thread) {
+  static constinit std::array<std::atomic<uint8_t>, 1024> reports = {};
+  return reports[thread % reports.size()];
+}
+
+}  // namespace
+
+void PassesElsewhere::report() {
+  const auto node = autograd::get_current_node();
+  if (node && node->thread_id() != at::RecordFunction::currentThreadId())
+    reports_for(node->thread_id()) |= pass_returns_gradients() ? kReturning : kAccumulating;
+}
+
+PassesElsewhere PassesElsewhere::take() {
+  std::atomic<uint8_t>& reports = reports_for(at::RecordFunction::currentThreadId());
+  const uint8_t kinds = reports.load(std::memory_order_relaxed) == 0 ? 0 : reports.exchange(0);
+  return {(kinds & kAccumulating) != 0, (kinds & kReturning) != 0};
 }
 
 void at_end_of_backward(std::function<void()> action) {

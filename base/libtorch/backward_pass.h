@@ -15,6 +15,15 @@ int current_backward_pass();
 // Whether this is a pass of `autograd::grad`, which returns its gradients and adds to no `grad()`.
 bool pass_returns_gradients();
 
+// A device's part of a pass runs on a thread of its own. There, `report` tells the thread that made
+// the graph. `take` gives what has been reported to this thread since it last asked.
+struct PassesElsewhere {
+  static void report();
+  static PassesElsewhere take();
+
+  bool accumulating, returning;
+};
+
 // Has `action` run when this pass ends.
 void at_end_of_backward(std::function<void()> action);
 

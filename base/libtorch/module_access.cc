@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <atomic>
 #include <cstring>
 #include <string_view>
 #include <vector>
@@ -25,7 +26,23 @@ std::weak_ptr<Module> owner_of(const Module& module) {
   return const_cast<Module&>(module).weak_from_this();
 }
 
-const std::type_info& type_of(const Module& module) { return typeid(module); }
+namespace {
+
+constinit std::atomic<const std::type_info*> stand_in = nullptr;
+constinit const std::type_info& (*type_of_stand_in)(const Module&) = nullptr;
+
+}  // namespace
+
+void let_stand_in(const std::type_info& real, const std::type_info& (*stands_for)(const Module&)) {
+  type_of_stand_in = stands_for;
+  stand_in = &real;
+}
+
+const std::type_info& type_of(const Module& module) {
+  const std::type_info& type = typeid(module);
+  return &type == stand_in.load(std::memory_order_acquire) ? type_of_stand_in(module) : type;
+}
+
 bool is_training(const Module& module) { return module.is_training(); }
 
 const void* mark(Module& module) {

@@ -42,6 +42,9 @@ size_t index_of(const torch::OrderedDict<std::string, Value>& dict, const Value&
 std::weak_ptr<Module> owner_of(const Module& module);
 
 const std::type_info& type_of(const Module& module);
+// Modules of the class `real` stand for modules of other classes, and `type_of` gives those. One
+// class can do so, and must say it before it has a module.
+void let_stand_in(const std::type_info& real, const std::type_info& (*stands_for)(const Module&));
 bool is_training(const Module& module);
 
 // An address does not identify a module, since a new one may be built where a dead one was. So a

@@ -119,7 +119,8 @@ class Checkpointer::Run final : public internal::Resumption::Keeper {
   // If the action fails on one rank, all throw.
   void together(absl::FunctionRef<void()> action) const {
     internal::FirstError error;
-    const bool has_failed = largest("whether all is well", error.attempt(action) ? 0 : 1) != 0;
+    const std::string question = c10::str("whether all is well at step ", context_.step());
+    const bool has_failed = largest(question, error.attempt(action) ? 0 : 1) != 0;
     error.rethrow();
     TORCH_CHECK(!has_failed, "Another rank has failed to use the checkpoints in ",
                 options_.folder(), ". See its error.");

@@ -59,7 +59,7 @@ struct HealthCheck::Run {
   int validations = 0;
   bool has_own_schedule = false, is_on_cpu = true;
   bool has_validated = false, was_training = true;
-  bool wants_exam = false;
+  bool wants_exam = false, must_stop = false;
 };
 
 HealthCheck::HealthCheck(RecorderOptions options, const HealthLimits& limits)
@@ -207,9 +207,15 @@ void HealthCheck::conclude(Context& context, Reducer::Share& share) {
   }
   record.summaries.clear();
   for (Finding& finding : run.evidence.take()) {
-    if (run.evidence.stops_the_run(finding)) context.cancel(Cancel::kRun);
+    run.must_stop |= run.evidence.stops_the_run(finding);
     record.findings.push_back(std::move(finding));
   }
+}
+
+// A sample may also be concluded between batches, where the loop would not see a cancellation.
+void HealthCheck::end_batch(Context& context) {
+  commit(context);
+  if (std::exchange(run_->must_stop, false)) context.cancel(Cancel::kRun);
 }
 
 void HealthCheck::between_batches(Context& context) {

@@ -24,6 +24,7 @@ class HealthCheck : public Recorder {
   explicit HealthCheck(RecorderOptions options = {}, const HealthLimits& limits = {});
   ~HealthCheck() override;
 
+  void end_batch(Context& context) override;
   void between_batches(Context& context) override;
 
  private:
@@ -36,6 +37,7 @@ class HealthCheck : public Recorder {
   void end_sample() override;
   void drop_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
+  bool may_conclude_late() const override { return true; }
   std::vector<Finding> detach(Context& context) override;
   void judge(Context& context);
 

@@ -1,6 +1,7 @@
 #include "torchtap/callbacks/diagnosis/nan_tracer.h"
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -82,6 +83,7 @@ struct NanTracer::Trails {
     const std::shared_ptr<Sample> into = probe.sample();
     if (!into || !tensor.defined()) return;
     into->add_summary(source, tensor);
+    has_news = true;
     const std::scoped_lock lock(mutex);
     if (current) current->note(source, tensor);
   }
@@ -98,8 +100,13 @@ struct NanTracer::Trails {
   std::shared_ptr<const internal::TracedModel> model;
   std::mutex mutex;
   std::shared_ptr<internal::NanTrail> current;
-  std::deque<std::pair<int64_t, std::shared_ptr<internal::NanTrail>>> awaited;  // With their steps.
+  struct Awaited {
+    int64_t step, batch;
+    std::shared_ptr<internal::NanTrail> trail;
+  };
+  std::deque<Awaited> awaited;
   bool has_checked_loss = false;
+  std::atomic<bool> has_news = true;  // Since the parameters' gradients were checked.
 };
 
 NanTracer::NanTracer(OnNonFinite action, RecorderOptions options)
@@ -157,17 +164,20 @@ void NanTracer::open_trail(bool is_extra) {
 }
 
 void NanTracer::begin_sample() {
-  steered_ = is_bad_ = trails_->has_checked_loss = false;
+  ++batch_;
+  trails_->has_news = true;
+  steered_ = trails_->has_checked_loss = false;
   open_trail(false);
 }
 
 void NanTracer::drop_sample() { trails_->close(); }
 
-void NanTracer::add_gradients(Sample& into) const {
+void NanTracer::add_gradients(Sample& into, bool only_if_new) const {
   const internal::VisibleWatches hidden(nullptr);
   if (context().has_loss() && !std::exchange(trails_->has_checked_loss, true))
     trails_->add(probe(), {.name = kLoss}, context().loss());
-  if (into.settings.phase != Phase::kTrain) return;
+  if (into.settings.phase != Phase::kTrain || (only_if_new && !trails_->has_news)) return;
+  const absl::Cleanup checked = [this] { trails_->has_news = false; };
   absl::flat_hash_set<const c10::TensorImpl*> seen;
   for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
     trails_->add(probe(), {node, Direction::kBackward, 0, 0, name}, parameter.grad());
@@ -187,9 +197,9 @@ void NanTracer::add_gradients(Sample& into) const {
 
 void NanTracer::end_sample() {
   const absl::Cleanup close = [this] {
-    trails_->awaited.emplace_back(context().step(), trails_->close());
+    trails_->awaited.emplace_back(context().step(), batch_, trails_->close());
   };
-  if (const auto into = collector()) add_gradients(*into);
+  if (const auto into = collector()) add_gradients(*into, /*only_if_new=*/true);
 }
 
 // A batch may take several steps, so the sample starts again after each check.
@@ -197,7 +207,13 @@ void NanTracer::before_step(Context& context) {
   steered_ = true;
   const auto into = collector();
   if (!into) return;
-  if (action_ == OnNonFinite::kReport && !is_free_to_commit(context)) return add_gradients(*into);
+  if (action_ == OnNonFinite::kReport && !is_free_to_commit(context)) {
+    add_gradients(*into, /*only_if_new=*/false);
+    const std::scoped_lock lock(trails_->mutex);
+    if (trails_->current) trails_->current->waits_for_a_module = true;
+    return;
+  }
+  trails_->has_news = true;
   commit(context);
   sample_again(context, Extra::kIfUsed);
   open_trail(true);
@@ -215,8 +231,8 @@ void NanTracer::load_state(const State& state) {
 
 void NanTracer::conclude(Context& context, Reducer::Share& share) {
   auto& awaited = trails_->awaited;
-  while (awaited.size() > 1 && awaited.front().first < share.record.step) awaited.pop_front();
-  const std::shared_ptr<internal::NanTrail> trail = std::move(awaited.front().second);
+  while (awaited.size() > 1 && awaited.front().step < share.record.step) awaited.pop_front();
+  const auto [step, batch, trail] = std::move(awaited.front());
   awaited.pop_front();
   const absl::Cleanup keep_nothing = [&] {
     share.record.summaries.clear();
@@ -228,7 +244,7 @@ void NanTracer::conclude(Context& context, Reducer::Share& share) {
   const Finding finding =
       describe(*bad, trail ? trail->culprit(bad->source, share.record.scalars) : std::nullopt,
                share, tree());
-  if (!std::exchange(is_bad_, true)) {
+  if (std::exchange(bad_batch_, batch) != batch) {
     bad_steps_ = (findings().empty() ? 0 : bad_steps_) + 1;
     if (findings().size() < kMaxFindings) share.record.findings.push_back(finding);
   }

@@ -50,14 +50,16 @@ class NanTracer : public Recorder {
   void begin_sample() override;
   void open_trail(bool is_extra);
   void drop_sample() override;
-  void add_gradients(Sample& into) const;
+  void add_gradients(Sample& into, bool only_if_new) const;
   void end_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
+  bool may_conclude_late() const override { return action_ == OnNonFinite::kReport; }
+  bool needs_only_counts() const override { return true; }
 
   OnNonFinite action_;
   std::shared_ptr<Trails> trails_;                 // The hooks share it.
   int64_t bad_steps_ = 0, earlier_bad_steps_ = 0;  // The latter are from before a checkpoint.
-  bool is_bad_ = false;                            // This batch has been reported.
+  int64_t batch_ = 0, bad_batch_ = -1;             // Counts the sampled ones.
   bool steered_ = false;                           // The loop goes through the scope's functions.
 };
 

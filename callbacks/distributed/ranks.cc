@@ -123,7 +123,13 @@ class BackendRanks : public Reducer {
     std::vector<at::Tensor> input = {own.to(device_)};
     const at::Tensor all = input[0].new_empty({backend_->getSize(), own.numel()});
     std::vector<std::vector<at::Tensor>> output = {all.unbind()};
-    backend_->allgather(output, input)->wait();
+    try {
+      backend_->allgather(output, input)->wait();
+    } catch (const std::exception& error) {
+      TORCH_CHECK(false, "Another rank has died or hangs, or the network has failed, while rank ",
+                  rank(), " ", describe(envelope),
+                  ". Start the job again. The backend says: ", error.what());
+    }
 
     std::vector<Message> messages;
     for (const at::Tensor& row : all.cpu().unbind()) {

@@ -37,6 +37,8 @@ torchtap_library(
         "//base/libtorch:backward_pass",
         "//hooks:register",
         "//hooks/intercept:call_state",
+        "//third_party:abseil",
+        "//third_party:torch",
     ],
 )
 

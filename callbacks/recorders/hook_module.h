@@ -83,6 +83,7 @@ class HookModule : public Recorder {
   std::vector<Function> functions(Function Named::* which) const;
   bool takes_operators() const override { return true; }
   HookHandle attach(const Selection& chosen) override;
+  bool may_conclude_late() const override { return true; }
   std::vector<Finding> detach(Context& context) override;
   HookHandle attach_forward(const Selection& chosen);
   HookHandle attach_backward(const Selection& chosen);

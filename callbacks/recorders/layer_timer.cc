@@ -2,8 +2,15 @@
 
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include <ATen/DeviceAccelerator.h>
+#include <c10/core/Event.h>
+
+#include "absl/functional/function_ref.h"
 #include "torchtap/base/libtorch/backward_pass.h"
 #include "torchtap/hooks/intercept/call_state.h"
 #include "torchtap/hooks/register.h"
@@ -15,19 +22,86 @@ using internal::CallState;
 using internal::Sample;
 using Clock = std::chrono::steady_clock;
 
-// A call carries its own start, under the address of this timer's `owner`.
-void start(CallState& call, const void* owner) {
-  call.set_number(owner, Clock::now().time_since_epoch().count());
+// A point in time on the host, and on the stream if there is one.
+struct Moment {
+  explicit Moment(std::optional<c10::Stream> on) : stream(on) {
+    if (!stream) return;
+    event = std::make_shared<c10::Event>(stream->device_type(), c10::EventFlag::BACKEND_DEFAULT);
+    event->record(*stream);
+  }
+
+  Clock::time_point time = Clock::now();
+  std::optional<c10::Stream> stream;
+  std::shared_ptr<c10::Event> event;
+};
+
+// Precondition: both events have happened.
+double seconds_between(const Moment& start, const Moment& end) {
+  try {
+    if (start.stream) {
+      const c10::impl::VirtualGuardImpl device(start.stream->device_type());
+      return device.elapsedTime(start.event->eventId(), end.event->eventId(),
+                                start.stream->device_index()) /
+             1000;
+    }
+  } catch (const c10::Error& error) {
+    TORCH_WARN_ONCE("LayerTimer records the host's times, which show the launching of kernels and ",
+                    "not their work, since the device cannot time its events: ",
+                    error.what_without_backtrace());
+  }
+  return std::chrono::duration<double>(end.time - start.time).count();
 }
 
-double seconds_since(int64_t start, Clock::time_point now) {
-  return std::chrono::duration<double>(now.time_since_epoch() - Clock::duration(start)).count();
+// Ends the time that began at `start`.
+void record(Sample& into, const Source& source, const Moment& start) {
+  const Moment end(start.stream);
+  if (!end.stream) return into.add_scalar(source, seconds_between(start, end));
+  into.add_scalar(source, internal::OnDevice<double>{*end.stream, {}, [start, end](auto /*data*/) {
+                                                       return seconds_between(start, end);
+                                                     }});
+}
+
+std::optional<c10::Stream> stream_of(size_t count, absl::FunctionRef<at::Tensor(size_t)> tensor) {
+  for (size_t i = 0; i < count; ++i) {
+    const at::Tensor each = tensor(i);
+    if (each.defined() && at::accelerator::isAccelerator(each.device().type()))
+      return internal::current_stream(each.device());
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
+// The starts of a sample's calls. A call carries the number of its own.
+class LayerTimer::Starts {
+ public:
+  void add(CallState& call, std::optional<c10::Stream> stream) {
+    const std::scoped_lock lock(mutex_);
+    call.set_number(this, first_ + std::ssize(moments_));
+    moments_.emplace_back(stream);
+  }
+
+  std::optional<Moment> of(const CallState& call) {
+    const std::scoped_lock lock(mutex_);
+    const int64_t index = call.number(this).value_or(-1) - first_;
+    return index < 0 ? std::nullopt : std::optional(moments_[index]);
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    first_ += std::ssize(std::exchange(moments_, {}));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Moment> moments_;
+  int64_t first_ = 0;
+};
+
+void LayerTimer::end_sample() { starts_->clear(); }
+
 HookHandle LayerTimer::attach(const Selection& chosen) {
-  const auto owner = std::make_shared<char>();
+  starts_ = std::make_shared<Starts>();
   // The clock stops ahead of other recorders' hooks.
   const auto first = [](auto register_hook) {
     return [=](const Selection& modules, auto factory) {
@@ -35,38 +109,39 @@ HookHandle LayerTimer::attach(const Selection& chosen) {
     };
   };
   HookHandle hooks = on_each(chosen, register_forward_pre_hook, [&](size_t /*node*/) {
-    return [owner](Call& call) { start(call.frame().lasting_state(), owner.get()); };
+    return [starts = starts_, probe = probe()](Call& call) {
+      if (!probe.sample()) return;
+      starts->add(call.frame().lasting_state(),
+                  stream_of(call.num_inputs(), [&](size_t i) { return call.input(i); }));
+    };
   });
   hooks += on_each(chosen, first(register_forward_hook), [&](size_t node) {
-    return [owner, node, probe = probe()](Call& call) {
-      const Clock::time_point now = Clock::now();
-      const std::optional<int64_t> started = call.frame().lasting_state().number(owner.get());
+    return [starts = starts_, node, probe = probe()](Call& call) {
+      const std::optional<Moment> start = starts->of(call.frame().lasting_state());
       const std::shared_ptr<Sample> into = probe.sample();
-      if (!into || !started) return;
+      if (!into || !start) return;
       const auto [index, is_repeat] = into->number(node, call);
       if (!is_repeat)
-        into->add_scalar({node, Direction::kForward, 0, static_cast<int32_t>(index), "seconds"},
-                         seconds_since(*started, now));
+        record(*into, {node, Direction::kForward, 0, static_cast<int32_t>(index), "seconds"},
+               *start);
     };
   });
   hooks += on_each(chosen, register_backward_pre_hook, [&](size_t /*node*/) {
-    return [owner](BackwardCall& call) { start(call.state(), owner.get()); };
+    return [starts = starts_](BackwardCall& call) {
+      starts->add(call.state(), stream_of(call.num_grad_outputs(),
+                                          [&](size_t i) { return call.grad_output(i); }));
+    };
   });
   hooks += on_each(chosen, first(register_backward_hook), [&](size_t node) {
-    return [owner, node, probe = probe()](BackwardCall& call) {
-      const Clock::time_point now = Clock::now();
-      const std::optional<int64_t> started = call.state().number(owner.get());
+    return [starts = starts_, node, probe = probe()](BackwardCall& call) {
+      const std::optional<Moment> start = starts->of(call.state());
       const std::shared_ptr<Sample> into = probe.sample();
-      if (!into || !started) return;
-      const auto record = [into, started,
-                           source = Source{node, Direction::kBackward, 0, into->number(node, call),
-                                           "seconds"}](Clock::time_point end) {
-        into->add_scalar(source, seconds_since(*started, end));
-      };
+      if (!into || !start) return;
+      const Source source = {node, Direction::kBackward, 0, into->number(node, call), "seconds"};
       for (size_t i = 0; i < call.num_grad_inputs(); ++i) {
-        if (call.grad_input(i).defined()) return record(now);
+        if (call.grad_input(i).defined()) return record(*into, source, *start);
       }
-      internal::at_end_of_backward([record] { record(Clock::now()); });
+      internal::at_end_of_backward([into, source, at = *start] { record(*into, source, at); });
     };
   });
   return hooks;

@@ -4,12 +4,13 @@
 //   times.series("conv1", tt::Direction::kBackward, "seconds");
 //
 // Backward time runs from the arrival of the output's gradient until the input's is ready. For a
-// module whose inputs need no gradient, it runs until the backward pass ends. These are the host's
-// times: on an accelerator they show the launching of kernels, not their work.
+// module whose inputs need no gradient, it runs until the backward pass ends. On an accelerator the
+// times lie between events on the current stream, so they show the kernels' work and need no wait.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_LAYER_TIMER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_LAYER_TIMER_H_
 
+#include <memory>
 #include <utility>
 
 #include "torchtap/callbacks/recorders/recorder.h"
@@ -21,7 +22,13 @@ class LayerTimer : public Recorder {
   explicit LayerTimer(RecorderOptions options = {}) : Recorder(std::move(options)) {}
 
  private:
+  class Starts;
+
   HookHandle attach(const Selection& chosen) override;
+  bool may_conclude_late() const override { return true; }
+  void end_sample() override;
+
+  std::shared_ptr<Starts> starts_;  // The hooks share it.
 };
 
 }  // namespace torchtap

@@ -76,11 +76,13 @@ void ParameterRecorder::begin_sample() {
   watched_.clear();
   awaits_step_ = false;
   is_sampled_ = true;
+  sampled_step_ = into->settings.step;
+  std::vector<std::pair<Source, at::Tensor>> values;
   for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
     Watched& watched = watched_.emplace_back(Source{.node = node, .name = name}, parameter);
     if (has_ranks()) sizes_[{node, name}] = parameter.numel();
     if (options().forward()) {
-      into->add_summary(watched.source, parameter);
+      values.emplace_back(watched.source, parameter);
       const Sample::Timing timing(*into);
       if (!parameter.is_quantized()) watched.before = parameter.detach().clone();
     }
@@ -93,6 +95,7 @@ void ParameterRecorder::begin_sample() {
                                  gradient->add(arrived);
                                });
   }
+  into->add_summaries(std::move(values));
 }
 
 void ParameterRecorder::add_ratios(Sample& into) const {
@@ -113,13 +116,14 @@ void ParameterRecorder::end_sample() {
     return each.gradient && each.gradient->get(true).defined();
   });
   awaits_step_ = false;
+  std::vector<std::pair<Source, at::Tensor>> gradients;
   // From the last layer to the first, as backward goes.
   for (Watched& each : watched_ | std::views::reverse) {
     each.observer = nullptr;
     const std::shared_ptr<Gradient> gradient = std::move(each.gradient);
     if (!gradient || !into) continue;
-    into->add_summary({each.source.node, Direction::kBackward, 0, 0, each.source.name},
-                      gradient->get(saw_backward));
+    gradients.emplace_back(Source{each.source.node, Direction::kBackward, 0, 0, each.source.name},
+                           gradient->get(saw_backward));
     if (awaits_step_ || !each.before.defined() || !each.parameter.grad().defined()) continue;
     awaits_step_ = true;
     witness_ = &each - watched_.data();
@@ -127,7 +131,9 @@ void ParameterRecorder::end_sample() {
   }
   const internal::StepAccount& account = context().account();
   awaits_step_ &= !(account.sees_steps() && account.has_stepped());
-  if (into) add_ratios(*into);
+  if (!into) return;
+  into->add_summaries(std::move(gradients));
+  add_ratios(*into);
 }
 
 // See Note [The account of a step]. Where the loop steps by itself, one parameter tells. On a
@@ -159,7 +165,10 @@ std::vector<Finding> ParameterRecorder::detach(Context& /*context*/) {
 
 void ParameterRecorder::conclude(Context& /*context*/, Reducer::Share& share) {
   std::erase_if(share.record.scalars, [](const Scalar& ratio) { return ratio.value == 0; });
-  awaits_step_ &= share.record.scalars.empty();
+  // A second look may have been taken before the first had come back from a device.
+  if (share.record.summaries.empty() && has_ratios_) share.record.scalars.clear();
+  has_ratios_ = !share.record.scalars.empty();
+  if (has_ratios_ && share.record.step >= sampled_step_) awaits_step_ = false;
   if (!has_ranks()) return;
   for (Summary& summary : share.record.summaries) {
     const auto size = sizes_.find({summary.source.node, summary.source.name});

@@ -44,6 +44,7 @@ class ParameterRecorder : public Recorder {
   void begin_sample() override;
   void end_sample() override;
   void conclude(Context& context, Reducer::Share& share) override;
+  bool may_conclude_late() const override { return true; }
 
   std::vector<Finding> detach(Context& context) override;
   bool has_step_come(const Context& context) const;
@@ -51,6 +52,8 @@ class ParameterRecorder : public Recorder {
 
   std::vector<Watched> watched_;
   bool is_sampled_ = false;
+  int64_t sampled_step_ = 0;
+  bool has_ratios_ = false;   // Of the latest sample that has been concluded.
   bool awaits_step_ = false;  // The sampled batch has only added to a group.
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> witness_gradient_{
       at::Tensor().getIntrusivePtr()};

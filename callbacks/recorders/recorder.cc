@@ -99,11 +99,11 @@ class Recorder::Run final : public internal::Contributor {
     return sampler.affordable_interval(cost, total);
   }
 
+  void set_interval(std::optional<int64_t> interval) override { sampler.set_interval(interval); }
+  bool may_conclude_late() const override { return recorder_.may_conclude_late(); }
+
   void conclude(Reducer::Share& share) override {
     share.record.fields = recorder_.fields_;
-    // The interval of all ranks may be another recorder's.
-    if (context_.phase() == Phase::kTrain && is_scheduled)
-      sampler.set_interval(recorder_.options_.overhead_budget() ? share.interval : 1);
     recorder_.conclude(context_, share);
   }
 
@@ -147,6 +147,9 @@ void Recorder::merge_across(std::shared_ptr<Reducer> ranks) {
 
 void Recorder::use_store(const ModuleTree& tree, const std::vector<size_t>& nodes) {
   section_->store = std::make_shared<Store>(tree, options_.memory_limit());
+  section_->store->catch_up = [weak = std::weak_ptr(section_)] {
+    if (const auto section = weak.lock(); section && section->catch_up) section->catch_up();
+  };
   for (const size_t node : nodes) section_->store->module(node);
   static_cast<Records&>(*this) = Records(section_->store);
   next_step_ = 0;
@@ -224,7 +227,8 @@ void Recorder::open_sample(Context& context, Extra kind, bool is_scheduled) {
       *run_, {.histograms = options_.histograms(),
               .timed = run_->is_scheduled && options_.overhead_budget(),
               .extra = kind,
-              .last_call = last_call_kept_apart(options_, run_->chosen.size())});
+              .last_call = last_call_kept_apart(options_, run_->chosen.size()),
+              .only_counts = needs_only_counts()});
   probe_.set(run_->sample);
 }
 
@@ -263,6 +267,7 @@ void Recorder::end_run(Context& context) {
   next_step_ = context.step();
   internal::FirstError error;
   std::vector<Finding> findings;
+  error.attempt([&] { context.record().await(*run_); });
   error.attempt([&] { findings = detach(context); });
   error.attempt([&] { context.record().leave(*run_, std::move(findings)); });
   run_.reset();

@@ -75,6 +75,11 @@ class Recorder : public Callback, public Records {
   virtual void drop_sample() {}
   // Sees the record of all ranks before it is kept, and may change it.
   virtual void conclude(Context& /*context*/, Reducer::Share& /*share*/) {}
+  // Whether `conclude` may come some batches after its sample, so that the loop need not wait for a
+  // device. It must then go by the record's step and phase, and not by the context's.
+  virtual bool may_conclude_late() const { return false; }
+  // Whether summaries need only `count`, `nans` and `infs`, which cost a device far less.
+  virtual bool needs_only_counts() const { return false; }
   // At the end of a run. May give findings.
   virtual std::vector<Finding> detach(Context& /*context*/) { return {}; }
 

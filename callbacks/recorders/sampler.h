@@ -54,8 +54,8 @@ class Sampler {
   }
 
   // After a sampled training batch.
-  void set_interval(int64_t interval) {
-    interval_ = std::max(interval, every_);
+  void set_interval(std::optional<int64_t> interval) {
+    interval_ = std::max(interval.value_or(interval_), every_);
     next_ = std::max(next_, last_sample_ + interval_);
   }
 

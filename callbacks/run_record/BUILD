@@ -3,16 +3,6 @@ load("//tools:rules.bzl", "torchtap_library")
 package(default_visibility = ["//:callbacks_users"])
 
 torchtap_library(
-    name = "collector",
-    srcs = ["collector.cc"],
-    hdrs = ["collector.h"],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
     name = "gradient_norm",
     srcs = ["gradient_norm.cc"],
     hdrs = ["gradient_norm.h"],
@@ -37,11 +27,11 @@ torchtap_library(
     srcs = ["loop_metrics.cc"],
     hdrs = ["loop_metrics.h"],
     deps = [
-        ":collector",
         ":gradient_norm",
         ":metric_log",
         "//callbacks:callback",
         "//callbacks:torch_calls",
+        "//records/stats:collector",
         "//third_party:abseil",
     ],
 )
@@ -52,6 +42,8 @@ torchtap_library(
     hdrs = ["measurements.h"],
     deps = [
         "//records:step_record",
+        "//records/stats:collector",
+        "//records/stats:tally",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -62,8 +54,8 @@ torchtap_library(
     srcs = ["metric_log.cc"],
     hdrs = ["metric_log.h"],
     deps = [
-        ":collector",
         "//records:step_record",
+        "//records/stats:collector",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -99,10 +91,12 @@ torchtap_library(
 
 torchtap_library(
     name = "run_record",
-    srcs = ["run_record.cc"],
+    srcs = [
+        "run_record.cc",
+        "run_samples.cc",
+    ],
     hdrs = ["run_record.h"],
     deps = [
-        ":collector",
         ":joint_reduce",
         ":loop_metrics",
         ":measurements",
@@ -114,6 +108,8 @@ torchtap_library(
         "//base:first_error",
         "//callbacks:callback",
         "//records:series",
+        "//records/stats:collector",
+        "//third_party:abseil",
         "//tree:snapshot",
     ],
 )
@@ -123,7 +119,6 @@ torchtap_library(
     srcs = ["sample.cc"],
     hdrs = ["sample.h"],
     deps = [
-        ":collector",
         ":kept_values",
         ":measurements",
         "//hooks:call",
@@ -131,6 +126,9 @@ torchtap_library(
         "//hooks/intercept:call_state",
         "//records:step_record",
         "//records/stats",
+        "//records/stats:collector",
+        "//records/stats:on_device",
+        "//records/stats:tally",
         "//third_party:abseil",
         "//third_party:torch",
     ],

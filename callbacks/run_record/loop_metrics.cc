@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/callbacks/torch_calls.h"
+#include "torchtap/records/stats/collector.h"
 
 namespace torchtap::internal {
 
@@ -43,7 +43,9 @@ void LoopMetrics::set_loss(const at::Tensor& loss, double weight, double scale) 
   if (one.is_cpu()) {
     loss_ = one.item<double>() / scale;
   } else {
-    loss_ = scale == 1 ? copy_of_scalar(one) : copy_of_scalar(one).div_(scale);
+    OnDevice<double> value = value_of(one);
+    value.read = [read = value.read, scale](Arrived data) { return read(data) / scale; };
+    loss_ = std::move(value);
   }
 }
 
@@ -72,7 +74,7 @@ void LoopMetrics::log_values() {
   const auto loss = std::exchange(loss_, {});
   if (const auto* value = std::get_if<double>(&loss))
     log_.log(Metric::kLoss, *value, loss_weight_, kRun);
-  if (const auto* value = std::get_if<at::Tensor>(&loss))
+  if (const auto* value = std::get_if<OnDevice<double>>(&loss))
     log_.log(Metric::kLoss, *value, loss_weight_, kRun);
   if (context_.phase() != Phase::kTrain) return;
   for (size_t i = 0; i < rates_.size(); ++i) {

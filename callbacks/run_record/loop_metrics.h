@@ -46,7 +46,7 @@ class LoopMetrics {
  private:
   const Context& context_;
   MetricLog& log_;
-  std::variant<std::monostate, double, at::Tensor> loss_;
+  std::variant<std::monostate, double, OnDevice<double>> loss_;
   double loss_weight_ = 1;
   struct Rates {
     std::vector<double> of_groups;

@@ -13,15 +13,19 @@
 #include <c10/util/SmallVector.h>
 
 #include "absl/container/flat_hash_map.h"
+#include "torchtap/records/stats/collector.h"
+#include "torchtap/records/stats/tally.h"
 #include "torchtap/records/step_record.h"
 
 namespace torchtap::internal {
 
-// Each part is here, or is still on a device, or has not been taken.
+// It is here, or still on a device, or has not been taken.
 struct Measurement {
-  std::optional<TensorStats> stats;
-  std::optional<Histogram> histogram;
-  at::Tensor stats_result, histogram_result;
+  bool covers(Depth wanted) const { return (here || on_device) && depth >= wanted; }
+
+  Depth depth = Depth::kCounts;
+  std::optional<Measured> here = std::nullopt;
+  std::optional<OnDevice<Measured>> on_device = std::nullopt;
 };
 
 // Thread-safe. A tensor's version misses writes through `data()` or a pointer, so it is not enough

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "torchtap/callbacks/run_record/collector.h"
 
 namespace torchtap::internal {
 
@@ -57,10 +56,13 @@ void MetricLog::log(std::string_view name, const at::Tensor& value, double weigh
               "': a complex or meta tensor has no real value.");
   const at::Tensor dense = value.layout() == at::kStrided ? value : value.detach().to_dense();
   if (dense.is_cpu()) return log(name, dense.item<double>(), weight, from);
-  at::Tensor copy = copy_of_scalar(dense);
+  log(name, value_of(dense), weight, from);
+}
+
+void MetricLog::log(std::string_view name, OnDevice<double> value, double weight, From from) {
   const std::scoped_lock lock(mutex_);
   if (const Metric* metric = place(name, weight, from)) {
-    on_device_.emplace_back(open_, metric - open_->metrics.data(), weight, std::move(copy));
+    on_device_.emplace_back(open_, metric - open_->metrics.data(), weight, std::move(value));
   }
 }
 
@@ -103,21 +105,23 @@ size_t MetricLog::num_on_device() {
 
 void MetricLog::read_with(Collector& collector) {
   const std::scoped_lock lock(mutex_);
-  for (OnDevice& each : std::exchange(on_device_, {})) {
-    const at::Tensor value = std::move(each.value);
-    collector.add(value, [this, each = std::move(each)](const double* data) {
+  for (const auto& [record, index, weight, value] : std::exchange(on_device_, {})) {
+    collector.add(value, [this, record, index, weight](double arrived) {
       const std::scoped_lock again(mutex_);
-      each.record->metrics[each.index].merge(*data, each.weight);
+      record->metrics[index].merge(arrived, weight);
     });
   }
 }
 
-MetricLog::Records MetricLog::take() {
-  for (const auto& record : closed_) {
+MetricLog::Records MetricLog::take() { return std::exchange(closed_, {}); }
+
+std::vector<MetricRecord> MetricLog::settle(const Records& records) {
+  std::vector<MetricRecord> whole;
+  for (const auto& record : records) {
     std::erase_if(record->metrics, [](const Metric& metric) { return metric.weight == 0; });
+    if (!record->metrics.empty()) whole.push_back(std::move(*record));
   }
-  std::erase_if(closed_, [](const auto& record) { return record->metrics.empty(); });
-  return std::exchange(closed_, {});
+  return whole;
 }
 
 }  // namespace torchtap::internal

@@ -15,10 +15,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "torchtap/records/metric.h"
+#include "torchtap/records/stats/collector.h"
 
 namespace torchtap::internal {
-
-class Collector;
 
 // A value goes into the open record. A closed record waits until `take`, and a value on a device
 // until a collector has read it. Logging is for any thread, and the rest for the loop's.
@@ -35,6 +34,7 @@ class MetricLog {
   // Both throw, and change nothing, if an argument is bad.
   void log(std::string_view name, double value, double weight, From from = From::kLoop);
   void log(std::string_view name, const at::Tensor& value, double weight, From from = From::kLoop);
+  void log(std::string_view name, OnDevice<double> value, double weight, From from);
 
   void next_batch();
   // Both begin a new open record.
@@ -45,8 +45,9 @@ class MetricLog {
 
   size_t num_on_device();
   void read_with(Collector& collector);
-  // The closed records. Precondition: a collector has fetched their values.
+  // The closed records. Once their values have been fetched, `settle` makes them whole.
   Records take();
+  static std::vector<MetricRecord> settle(const Records& records);
 
  private:
   struct Name {
@@ -54,11 +55,11 @@ class MetricLog {
     size_t index = 0;
     uint64_t logged_in_batch = 0;
   };
-  struct OnDevice {
+  struct Pending {
     std::shared_ptr<MetricRecord> record;
     size_t index;
     double weight;
-    at::Tensor value;
+    OnDevice<double> value;
   };
 
   // Null if the value gives way.
@@ -71,7 +72,7 @@ class MetricLog {
   size_t own_names_ = 0, name_bytes_ = 0;
   uint64_t record_ = 1, batch_ = 1;
   std::shared_ptr<MetricRecord> open_ = std::make_shared<MetricRecord>();  // Null after `end`.
-  std::vector<OnDevice> on_device_;
+  std::vector<Pending> on_device_;
   Records closed_;
 };
 

@@ -4,9 +4,6 @@
 #include <utility>
 
 #include "torchtap/base/first_error.h"
-#include "torchtap/callbacks/run_record/collector.h"
-#include "torchtap/callbacks/run_record/joint_reduce.h"
-#include "torchtap/callbacks/run_record/measurements.h"
 #include "torchtap/callbacks/run_record/run_facts.h"
 #include "torchtap/records/store.h"
 #include "torchtap/tree/snapshot.h"
@@ -17,10 +14,6 @@ namespace {
 // For the metrics in memory. Sinks get every point.
 constexpr size_t kMetricBytes = size_t{2} << 20;
 constexpr size_t kMaxValuesOnDevice = 4096;
-
-double seconds_since(Sample::Clock::time_point start) {
-  return std::chrono::duration<double>(Sample::Clock::now() - start).count();
-}
 
 }  // namespace
 
@@ -118,6 +111,7 @@ void RunRecord::join(Contributor& who, const Joining& joining) {
   }
   members_.push_back(
       std::make_unique<Member>(&who, joining.tree.nodes.size(), ranks, joining.section));
+  joining.section->catch_up = [this] { deliver(Due::kAll, false); };
   if (std::ranges::count(sections_, joining.section) == 0) sections_.push_back(joining.section);
 }
 
@@ -126,8 +120,26 @@ void RunRecord::fail_to_join(const std::shared_ptr<Reducer>& ranks) {
     waiting->start("a selection that failed", 0);
 }
 
+void RunRecord::await(const Contributor& who) {
+  const Member& own = member(who);
+  deliver(Due::kAll, own.ranks != nullptr);
+  // One that is not merged may be on this rank alone, and so cannot wait behind a collective.
+  for (Parcel& parcel : parcels_) {
+    const auto is_own = [&](const Parcel::Item& item) { return item.member == &own; };
+    const auto found = std::ranges::find_if(parcel.items, is_own);
+    if (found == parcel.items.end()) continue;
+    Parcel part;
+    part.items.push_back(std::move(*found));
+    parcel.items.erase(found);
+    if (!process_.is_this_one()) continue;
+    parcel.collector.fetch();
+    deliver(part);
+  }
+}
+
 void RunRecord::leave(Contributor& who, std::vector<Finding> findings) {
   const Member& leaving = member(who);
+  leaving.section->catch_up = nullptr;
   FirstError error;
   error.attempt([&] {
     if (!context_.in_pass()) close_loose_metrics();
@@ -149,6 +161,7 @@ void RunRecord::end_run() {
   const bool merges = setup_.ranks && state_ != State::kNew && may_use_ranks();
   error.attempt([&] {
     close_loose_metrics();
+    deliver(Due::kAll, true);
     release_metrics(merges);
   });
   log_.end();
@@ -158,114 +171,6 @@ void RunRecord::end_run() {
   state_ = State::kEnded;
   setup_ = {};
   error.rethrow();
-}
-
-// Samples
-
-std::shared_ptr<Sample> RunRecord::begin_sample(Contributor& who, Sample::Settings settings) {
-  if (!measurements_ && members_.size() > 1) measurements_ = std::make_shared<SharedMeasurements>();
-  settings.step = context_.step();
-  settings.phase = context_.phase();
-  settings.loss_scale = context_.loss_scale();
-  Member& taker = member(who);
-  taker.is_taking = true;
-  taker.is_local = settings.extra == Sample::Extra::kLocal;
-  return taker.sample = std::make_shared<Sample>(settings, measurements_);
-}
-
-void RunRecord::drop_sample(Contributor& who) {
-  Member& own = member(who);
-  own.sample = nullptr;
-  own.is_taking = false;
-  who.drop_sample();
-}
-
-void RunRecord::stop_taking(Member& member) {
-  if (std::exchange(member.is_taking, false)) member.who->end_sample();
-}
-
-void RunRecord::commit(Contributor& who) {
-  std::vector<Member*> sampled;
-  for (const auto& each : members_) {
-    if (each->sample && (batch_is_ending_ || each->who == &who)) sampled.push_back(each.get());
-  }
-  if (!sampled.empty()) commit(std::move(sampled));
-}
-
-void RunRecord::commit_if_free(Contributor& who) {
-  Member& own = member(who);
-  if (!own.sample) return;
-  stop_taking(own);
-  if (is_free_to_commit(who)) commit(who);
-}
-
-bool RunRecord::is_free_to_commit(const Contributor& who) {
-  const Member& own = member(who);
-  const bool is_alone = std::ranges::count_if(members_, [](const auto& each) {
-                          return each->sample != nullptr;
-                        }) == 1;
-  return is_alone || (!own.ranks && !own.sample->is_on_device());
-}
-
-void RunRecord::commit(std::vector<Member*> members) {
-  FirstError error;
-  Collector collector;
-  std::vector<std::shared_ptr<Sample>> samples;
-  double cost = seconds_to_keep_;
-  for (Member* each : members) {
-    error.attempt([&] { stop_taking(*each); });
-    samples.emplace_back(std::move(each->sample))->close(collector);
-    cost += samples.back()->seconds_spent();
-  }
-  const auto closed_at = Sample::Clock::now();
-  const double total = seconds_since(loop_metrics_.batch_start()) + seconds_to_keep_;
-  if (!collector.empty()) log_.read_with(collector);
-  collector.fetch();
-  for (size_t i = 0; i < members.size(); ++i) {
-    // Recorders that have a budget and sample the same batch share it, and so stay in step.
-    const bool has_budget = samples[i]->settings.timed && context_.phase() == Phase::kTrain;
-    members[i]->share = {samples[i]->take(),
-                         has_budget ? members[i]->who->affordable_interval(cost, total) : 1};
-  }
-  if (!may_use_ranks())
-    std::erase_if(members, [](const Member* each) { return each->ranks != nullptr; });
-  std::vector<Member*> merged = members;
-  std::erase_if(merged, [](const Member* each) { return each->is_local; });
-  reduce(merged);
-  if (metric_ranks() == nullptr && log_.num_on_device() == 0)
-    error.attempt([&] { release_metrics(false); });
-  for (Member* each : members) {
-    error.attempt([&] {
-      each->who->conclude(each->share);
-      keep(*each, std::move(each->share.record));
-    });
-  }
-  seconds_to_keep_ = seconds_since(closed_at);
-  error.rethrow();
-}
-
-// One collective for each group of ranks, which is to say one.
-void RunRecord::reduce(const std::vector<Member*>& members) {
-  std::vector<const void*> done;
-  for (const Member* first : members) {
-    if (!first->ranks || std::ranges::count(done, first->ranks->group()) > 0) continue;
-    const void* group = done.emplace_back(first->ranks->group());
-    std::vector<JointShare> shares;
-    for (Member* each : members) {
-      if (each->ranks && each->ranks->group() == group)
-        shares.push_back({&each->share, each->num_nodes});
-    }
-    std::vector<MetricRecord> metrics;
-    if (metric_ranks()->group() == group) metrics = take_metrics();
-    reduce_jointly(*first->ranks, shares, metrics);
-    for (MetricRecord& record : metrics) keep(std::make_shared<MetricRecord>(std::move(record)));
-  }
-}
-
-void RunRecord::keep(const Member& member, StepRecord record) {
-  if (record.summaries.empty() && record.scalars.empty() && record.findings.empty()) return;
-  member.section->store->add(record);
-  outlets_.write(member.who, std::move(record));
 }
 
 // Metrics. See Note [Late metrics].
@@ -289,6 +194,7 @@ void RunRecord::ending_batch() {
       drop_sample(*each->who);
   }
   loop_metrics_.log_values();
+  if (!parcels_.empty()) deliver(Due::kArrived, context_.phase() == Phase::kTrain);
 }
 
 void RunRecord::end_batch() {
@@ -325,41 +231,20 @@ void RunRecord::release_metrics_if_due() {
   const size_t on_device = log_.num_on_device();
   const bool is_old = context_.step() - released_at_step_ >= kMaxHeldSteps;
   if (metric_ranks() != nullptr) {
-    if (is_old && context_.phase() == Phase::kTrain && may_use_ranks()) release_metrics(true);
+    if (is_old && context_.phase() == Phase::kTrain && may_use_ranks())
+      release_metrics(true, /*may_travel=*/true);
   } else if (on_device == 0 || is_old || on_device >= kMaxValuesOnDevice ||
              loop_metrics_.batch_start() - released_at_ >= kMaxHeldTime) {
-    release_metrics(false);
+    release_metrics(false, /*may_travel=*/true);
   }
 }
 
-void RunRecord::fetch_metrics() {
-  released_at_step_ = context_.step();
-  released_at_ = loop_metrics_.batch_start();
-  Collector collector;
-  log_.read_with(collector);
-  collector.fetch();
-}
-
-std::vector<MetricRecord> RunRecord::take_metrics() {
-  fetch_metrics();
-  std::vector<MetricRecord> records;
-  for (const auto& record : log_.take()) records.push_back(std::move(*record));
-  return records;
-}
-
-void RunRecord::release_metrics(bool merge) {
-  if (Reducer* ranks = merge ? metric_ranks() : nullptr) {
-    for (MetricRecord& record : ranks->reduce_metrics(take_metrics()))
-      keep(std::make_shared<MetricRecord>(std::move(record)));
-    return;
-  }
-  fetch_metrics();
-  for (const auto& record : log_.take()) keep(record);
-}
-
-void RunRecord::keep(const std::shared_ptr<const MetricRecord>& record) {
-  metrics_->add(*record);
-  outlets_.write(record);
+void RunRecord::release_metrics(bool merge, bool may_travel) {
+  const std::scoped_lock lock(delivery_);
+  if (is_delivering_) return;
+  Parcel parcel;
+  add_metrics(parcel, merge ? metric_ranks() : nullptr);
+  post(std::move(parcel), may_travel);
 }
 
 std::optional<double> RunRecord::latest_metric(std::string_view name, Phase phase) {

@@ -7,14 +7,26 @@
 // sampled batch. It is released without one after kMaxHeldSteps, and before a sink finishes.
 // Without ranks it is also released after a validation pass, after kMaxHeldTime, and when someone
 // reads. With ranks only the step decides, since every rank must decide alike.
+//
+// Note [Parcels]
+// What leaves the loop together, in one copy from each device, is a parcel: samples, and the
+// metrics that were held back. It is delivered at once if nothing of it lies on a device, or if one
+// of its recorders must see its values in the same batch. Otherwise it travels while the loop goes
+// on, and is delivered at the end of the first batch that finds it arrived, or when someone reads.
+// Parcels are delivered in order. A parcel that ranks merge needs a collective, which all must make
+// at the same point. So it travels only once they have agreed to that, and is delivered at the end
+// of the next training batch, or with the next collective if that comes sooner. Reading does not
+// deliver it.
 
 #ifndef TORCHTAP_CALLBACKS_RUN_RECORD_RUN_RECORD_H_
 #define TORCHTAP_CALLBACKS_RUN_RECORD_RUN_RECORD_H_
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +52,9 @@ class Contributor {
   virtual void drop_sample() = 0;
   // The distance to the next sample, if this one cost `cost` of the batch's `total` seconds.
   virtual int64_t affordable_interval(double cost, double total) = 0;
+  // After a sampled training batch. Without an interval, the one before holds for now.
+  virtual void set_interval(std::optional<int64_t> interval) = 0;
+  virtual bool may_conclude_late() const = 0;
   // Sees its share of all ranks' values before they are kept, and may change it.
   virtual void conclude(Reducer::Share& share) = 0;
 };
@@ -47,12 +62,15 @@ class Contributor {
 // One recorder's part of the store. It outlives the run, and the recorder may start it afresh.
 struct Section {
   std::shared_ptr<Store> store;
+  std::function<void()> catch_up;  // During a run: delivers what a reader may expect to find.
 };
 
 class RunRecord {
  public:
   static constexpr int64_t kMaxHeldSteps = 256;
   static constexpr std::chrono::seconds kMaxHeldTime{5};
+  // With more under way, the loop waits for the device.
+  static constexpr size_t kMaxParcels = 64;
 
   RunRecord(Context& context, RecordSetup setup, bool first_step_is_stated);
 
@@ -82,6 +100,8 @@ class RunRecord {
   void join(Contributor& who, const Joining& joining);
   // In place of `join`, so that the other ranks stop too.
   void fail_to_join(const std::shared_ptr<Reducer>& ranks);
+  // Delivers all of the recorder's samples. It comes before `leave`.
+  void await(const Contributor& who);
   void leave(Contributor& who, std::vector<Finding> findings);
   bool is_merged() const { return setup_.ranks != nullptr; }
   // Fills in the settings that the loop knows.
@@ -115,25 +135,41 @@ class RunRecord {
     std::shared_ptr<Reducer> ranks;
     std::shared_ptr<Section> section;
     std::shared_ptr<Sample> sample = nullptr;
-    bool is_taking = false, is_local = false;
-    Reducer::Share share = {};
+    bool is_taking = false;
   };
+  // See Note [Parcels].
+  struct Parcel {
+    struct Item {
+      Member* member;
+      std::shared_ptr<Sample> sample;
+      bool is_merged, sets_interval;
+      Reducer::Share share = {};
+    };
+    Collector collector;
+    std::vector<Item> items;
+    MetricLog::Records metrics;
+    Reducer* metric_ranks = nullptr;  // Null if the metrics are not merged.
+    bool is_merged = false, is_from_device = false;
+  };
+  // Which parcels to deliver.
+  enum class Due : uint8_t { kArrived, kAll };
 
   // A rank that is failing cannot count on the others to follow, and a forked child is no rank.
   bool may_use_ranks() const { return !context_.failed() && process_.is_this_one(); }
   Member& member(const Contributor& who);
   void start_outputs(const void* owner, const Joining& joining, Reducer* ranks);
   void stop_taking(Member& member);
-  void commit(std::vector<Member*> members);
-  void reduce(const std::vector<Member*>& members);
+  void commit(const std::vector<Member*>& members);
+  void add_metrics(Parcel& parcel, Reducer* ranks);
+  void post(Parcel parcel, bool may_travel);
+  void deliver(Due due, bool with_ranks);
+  void deliver(Parcel& parcel);
+  void reduce(Parcel& parcel, std::vector<MetricRecord>& metrics);
   void keep(const Member& member, StepRecord record);
 
   void close_loose_metrics();
-  void release_metrics(bool merge);
+  void release_metrics(bool merge, bool may_travel = false);
   void release_metrics_if_due();
-  void fetch_metrics();
-  std::vector<MetricRecord> take_metrics();
-  void keep(const std::shared_ptr<const MetricRecord>& record);
 
   Context& context_;
   RecordSetup setup_;
@@ -149,6 +185,10 @@ class RunRecord {
   LoopMetrics loop_metrics_;
 
   std::shared_ptr<SharedMeasurements> measurements_;  // Of the batch.
+  std::deque<Parcel> parcels_;                        // Under way.
+  std::recursive_mutex delivery_;                     // Several threads may read at once.
+  bool is_delivering_ = false;                        // A recorder that concludes may read.
+  bool ranks_let_travel_ = false;
   bool batch_is_ending_ = false;
   bool has_sinks_ = false;      // On any rank.
   double seconds_to_keep_ = 0;  // What the latest samples cost after they had ended.

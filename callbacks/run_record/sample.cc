@@ -1,13 +1,16 @@
 #include "torchtap/callbacks/run_record/sample.h"
 
+#include <algorithm>
+
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/callbacks/run_record/measurements.h"
 #include "torchtap/hooks/call.h"
 #include "torchtap/hooks/intercept/call_state.h"
+#include "torchtap/records/stats/collector.h"
 #include "torchtap/records/stats/on_device.h"
+#include "torchtap/records/stats/summarize.h"
 
 namespace torchtap::internal {
 namespace {
@@ -20,30 +23,10 @@ at::Tensor elements_of(const at::Tensor& nested) {
   return parts.empty() ? at::empty({0}, nested.device()) : at::cat(parts);
 }
 
-// Takes the parts that are wanted and missing.
-void complete(Measurement& m, const at::Tensor& tensor, bool on_device, bool histogram,
-              double scale) {
-  // A complex activation is watched through its magnitude.
+// A complex activation is watched through its magnitude.
+at::Tensor real_values(const at::Tensor& tensor) {
   const at::Tensor plain = tensor.is_nested() ? elements_of(tensor) : tensor;
-  const at::Tensor real = plain.is_complex() ? plain.detach().abs() : plain;
-  if (!m.stats && !m.stats_result.defined()) {
-    if (on_device) {
-      m.stats_result = summarize_on_device(real);
-    } else {
-      m.stats = summarize(real);
-    }
-  }
-  if (!histogram || m.histogram || m.histogram_result.defined()) return;
-  const at::ScalarType wide = real.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-  const at::Tensor binned =
-      scale == 1
-          ? real
-          : (real.is_mkldnn() ? real.detach().to_dense() : real.detach()).to(wide).div(scale);
-  if (on_device) {
-    m.histogram_result = histogram_on_device(binned);
-  } else {
-    m.histogram = make_histogram(binned);
-  }
+  return plain.is_complex() ? plain.detach().abs() : plain;
 }
 
 }  // namespace
@@ -84,24 +67,70 @@ int32_t Sample::next_call(size_t node, Direction direction) {
   return calls_[{node, direction}]++;
 }
 
-void Sample::add_summary(Source source, const at::Tensor& tensor) {
-  if (closed_ || !tensor.defined()) return;
-  if (tensor.is_meta()) return skip(source.node, kNoValues);
-  const Timing timing(*this);
-  Measurement m = shared_ ? shared_->find(source, tensor, this) : Measurement();
-  complete(m, tensor, on_device(tensor), settings.histograms,
-           source.direction == Direction::kBackward ? settings.loss_scale : 1);
-  if (shared_) shared_->keep(source, tensor, this, m);
+Request Sample::request_for(const Source& source) const {
+  if (settings.histograms)
+    return {Depth::kHistogram, source.direction == Direction::kBackward ? settings.loss_scale : 1};
+  return {settings.only_counts ? Depth::kCounts : Depth::kStats};
+}
 
+void Sample::keep(Source source, const at::Tensor& tensor, Measurement m) {
+  if (shared_) shared_->keep(source, tensor, this, m);
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   const Origin origin = origin_of(source);
-  const size_t index = summaries_.add({std::move(source), m.stats.value_or(TensorStats()),
-                                       settings.histograms ? std::move(m.histogram) : std::nullopt},
-                                      origin, m.stats.has_value());
-  if (m.stats_result.defined()) pending_.push_back({Pending::kStats, index, m.stats_result});
-  if (settings.histograms && m.histogram_result.defined())
-    pending_.push_back({Pending::kHistogram, index, m.histogram_result});
+  Summary summary = {std::move(source)};
+  if (m.here) fill(summary, std::move(*m.here));
+  const size_t index = summaries_.add(std::move(summary), origin, m.here.has_value());
+  if (m.on_device) pending_summaries_.emplace_back(index, std::move(*m.on_device));
+}
+
+void Sample::fill(Summary& summary, Measured measured) const {
+  summary.stats = measured.stats;
+  if (settings.histograms) summary.histogram = std::move(measured.histogram);
+}
+
+void Sample::add_summary(Source source, const at::Tensor& tensor) {
+  if (closed_ || !tensor.defined()) return;
+  if (tensor.is_meta()) return skip(source.node, kNoValues);
+  if (!tensor.is_cpu()) return add_summaries({{std::move(source), tensor}});
+  const Timing timing(*this);
+  const Request request = request_for(source);
+  Measurement m = shared_ ? shared_->find(source, tensor, this) : Measurement();
+  if (!m.covers(request.depth))
+    m = {std::max(request.depth, Depth::kStats), measure(real_values(tensor), request)};
+  keep(std::move(source), tensor, std::move(m));
+}
+
+void Sample::add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors) {
+  if (closed_ || tensors.empty()) return;
+  const auto is_on_device = [](const at::Tensor& tensor) {
+    return tensor.defined() && !tensor.is_cpu() && !tensor.is_meta();
+  };
+  const Request request = request_for(tensors[0].first);
+  std::vector<Measurement> found(tensors.size());
+  {
+    const Timing timing(*this);
+    std::vector<size_t> missing;
+    std::vector<at::Tensor> values;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto& [source, tensor] = tensors[i];
+      if (!is_on_device(tensor)) continue;
+      if (shared_) found[i] = shared_->find(source, tensor, this);
+      if (found[i].covers(request.depth)) continue;
+      missing.push_back(i);
+      values.push_back(real_values(tensor));
+    }
+    for (size_t i = 0; OnDevice<Measured>& result : measure_on_device(values, request))
+      found[missing[i++]] = {request.depth, std::nullopt, std::move(result)};
+  }
+  for (size_t i = 0; auto& [source, tensor] : tensors) {
+    if (is_on_device(tensor)) {
+      keep(std::move(source), tensor, std::move(found[i]));
+    } else {
+      add_summary(std::move(source), tensor);
+    }
+    ++i;
+  }
 }
 
 void Sample::add_scalar(Source source, double value) {
@@ -114,13 +143,15 @@ void Sample::add_scalar(Source source, const at::Tensor& value) {
   TORCH_CHECK(value.defined() && value.numel() == 1, "The value recorded as '", source.name,
               "' must be a tensor of one element. Reduce it first.");
   if (value.is_meta()) return skip(source.node, kNoValues);
-  if (!on_device(value)) return add_scalar(std::move(source), value.item<double>());
-  at::Tensor result = copy_of_scalar(value);
+  if (value.is_cpu()) return add_scalar(std::move(source), value.item<double>());
+  add_scalar(std::move(source), value_of(value));
+}
+
+void Sample::add_scalar(Source source, OnDevice<double> value) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   const Origin origin = origin_of(source);
-  pending_.push_back(
-      {Pending::kScalar, scalars_.add({std::move(source)}, origin, false), std::move(result)});
+  pending_scalars_.emplace_back(scalars_.add({std::move(source)}, origin, false), std::move(value));
 }
 
 bool Sample::empty() {
@@ -130,21 +161,18 @@ bool Sample::empty() {
 
 bool Sample::is_on_device() {
   const std::scoped_lock lock(mutex_);
-  return !pending_.empty();
+  return !pending_summaries_.empty() || !pending_scalars_.empty();
 }
 
 void Sample::close(Collector& collector) {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
-  for (Pending& each : std::exchange(pending_, {})) {
-    collector.add(std::move(each.result),
-                  [this, kind = each.kind, index = each.index](const double* data) {
-                    if (kind == Pending::kStats) summaries_[index].stats = read_stats(data);
-                    if (kind == Pending::kHistogram)
-                      summaries_[index].histogram = read_histogram(data);
-                    if (kind == Pending::kScalar) scalars_[index].value = *data;
-                  });
+  for (const auto& [index, result] : std::exchange(pending_summaries_, {})) {
+    collector.add(
+        result, [this, index](Measured measured) { fill(summaries_[index], std::move(measured)); });
   }
+  for (const auto& [index, result] : std::exchange(pending_scalars_, {}))
+    collector.add(result, [this, index](double value) { scalars_[index].value = value; });
 }
 
 StepRecord Sample::take() {

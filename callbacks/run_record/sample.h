@@ -19,6 +19,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "torchtap/callbacks/run_record/kept_values.h"
 #include "torchtap/hooks/call_numbers.h"
+#include "torchtap/records/stats/collector.h"
+#include "torchtap/records/stats/tally.h"
 #include "torchtap/records/step_record.h"
 
 namespace torchtap {
@@ -28,7 +30,7 @@ class Call;
 
 namespace torchtap::internal {
 
-class Collector;
+struct Measurement;
 class SharedMeasurements;
 
 // Thread-safe, since autograd runs hooks on threads of its own. Nothing here waits for a device. A
@@ -54,8 +56,7 @@ class Sample {
     bool timed = false;
     Extra extra = Extra::kNo;
     int32_t last_call = std::numeric_limits<int32_t>::max();  // Later ones are merged into it.
-    // Treat CPU tensors as an accelerator's, which is how that path is tested without one.
-    bool always_on_device = false;
+    bool only_counts = false;  // Summaries need only say how many values are not finite.
   };
 
   // Counts its lifetime against the overhead budget. `add_summary` counts itself.
@@ -89,9 +90,12 @@ class Sample {
   // Gradients are divided by the loss scale. An undefined tensor is left out, and one without
   // values is skipped.
   void add_summary(Source source, const at::Tensor& tensor);
+  // The same for tensors of one direction. A fused kernel takes them all in one launch.
+  void add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors);
   // The source's name is the field. A tensor has one element.
   void add_scalar(Source source, double value);
   void add_scalar(Source source, const at::Tensor& value);
+  void add_scalar(Source source, OnDevice<double> value);
 
   // Lists the module among those that its recorder has skipped.
   void skip(size_t node, const char* reason);
@@ -110,14 +114,9 @@ class Sample {
   const Settings settings;
 
  private:
-  struct Pending {
-    enum Kind : uint8_t { kStats, kHistogram, kScalar } kind;
-    size_t index;
-    at::Tensor result;
-  };
-  bool on_device(const at::Tensor& tensor) const {
-    return settings.always_on_device || !tensor.is_cpu();
-  }
+  Request request_for(const Source& source) const;
+  void keep(Source source, const at::Tensor& tensor, Measurement m);
+  void fill(Summary& summary, Measured measured) const;
   Origin origin_of(const Source& source);
 
   const std::shared_ptr<SharedMeasurements> shared_;
@@ -131,7 +130,9 @@ class Sample {
   KeptValues<Summary> summaries_{settings.last_call};
   KeptValues<Scalar> scalars_{settings.last_call};
   bool saw_backward_ = false;
-  std::vector<Pending> pending_;
+  // Each with its index in the above.
+  std::vector<std::pair<size_t, OnDevice<Measured>>> pending_summaries_;
+  std::vector<std::pair<size_t, OnDevice<double>>> pending_scalars_;
 };
 
 }  // namespace torchtap::internal

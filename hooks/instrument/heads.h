@@ -34,13 +34,13 @@ struct FunctionHead {
 };
 
 // Only for a function with one of these names.
-std::optional<FunctionHead> read_function(Tokens head, const Names& names);
+std::optional<FunctionHead> read_function(Tokens written, const Names& names);
 
 struct ClassHead {
   std::string_view name;
   bool has_bases;
 };
-std::optional<ClassHead> read_class(Tokens head);
+std::optional<ClassHead> read_class(Tokens written);
 
 }  // namespace torchtap::instrument
 

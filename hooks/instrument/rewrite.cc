@@ -216,7 +216,7 @@ class Editor {
       return std::pair(edit.replaced.data(), edit.replaced.size());
     });
     for (const auto& [replaced, text] : edits_) {
-      result.append(rest.data(), replaced.data()).append(text);
+      result.append(rest.substr(0, replaced.data() - rest.data())).append(text);
       rest.remove_prefix(replaced.data() + replaced.size() - rest.data());
     }
     return result.append(rest);

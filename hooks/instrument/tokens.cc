@@ -26,10 +26,10 @@ class Lexer {
         advance(1);
         starts_line = true;
       } else if (!skip_blank()) {
-        const char* begin = rest_.data();
+        const std::string_view before = rest_;
         const size_t line = line_;
         const Token::Kind kind = starts_line && rest_[0] == '#' ? directive() : token();
-        tokens.push_back({kind, {begin, rest_.data()}, line});
+        tokens.push_back({kind, before.substr(0, before.size() - rest_.size()), line});
         starts_line = false;
       }
     }

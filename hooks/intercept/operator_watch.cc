@@ -23,7 +23,10 @@ constinit thread_local OperatorWatch* innermost = nullptr;
 
 void show_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard below(kOperatorKey);
-  if (first_visible_watch == nullptr) return op.callBoxed(stack);
+  if (first_visible_watch == nullptr) {
+    if (innermost == nullptr) PassesElsewhere::report();
+    return op.callBoxed(stack);
+  }
   const c10::FunctionSchema& schema = op.schema();
   Operation(absl::StripPrefix(schema.name(), "aten::"), &op, *stack, schema.arguments().size())
       .proceed();

@@ -24,15 +24,25 @@ torchtap_library(
 
 torchtap_library(
     name = "tensorboard",
-    srcs = ["tensorboard_writer.cc"],
-    hdrs = ["tensorboard_writer.h"],
+    srcs = [
+        "internal/event_folder.cc",
+        "internal/events.cc",
+        "tensorboard_writer.cc",
+    ],
+    hdrs = [
+        "internal/event_folder.h",
+        "internal/events.h",
+        "internal/pooled_pass.h",
+        "tensorboard_writer.h",
+    ],
     deps = [
         ":event_proto",
         ":frame_file",
+        ":text",
+        "//base:text_table",
         "//records:step_record",
         "//third_party:abseil",
         "//third_party:c10",
-        "//third_party:re2",
     ],
 )
 
@@ -85,9 +95,43 @@ torchtap_library(
     hdrs = ["filter.h"],
     deps = [
         ":record_file",
+        "//base:messages",
         "//records:step_record",
         "//third_party:abseil",
         "//third_party:c10",
         "//tree:sheet",
+    ],
+)
+
+torchtap_library(
+    name = "json_lines",
+    srcs = ["json_lines.cc"],
+    hdrs = ["json_lines.h"],
+    deps = [
+        ":filter",
+        ":text",
+        "//third_party:abseil",
+        "//tree:operator_path",
+    ],
+)
+
+torchtap_library(
+    name = "follow",
+    srcs = ["follow.cc"],
+    hdrs = ["follow.h"],
+    deps = [
+        ":frame_file",
+        ":record_file",
+        "//third_party:c10",
+    ],
+)
+
+torchtap_library(
+    name = "text",
+    srcs = ["text.cc"],
+    hdrs = ["text.h"],
+    deps = [
+        "//third_party:abseil",
+        "//third_party:re2",
     ],
 )

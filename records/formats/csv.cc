@@ -33,12 +33,16 @@ std::string place_cells(const ModuleTree& tree, const Source* source) {
 
 void write_csv(RecordReader& reader, const std::string& sheet, const LoadOptions& steps,
                std::ostream& out) {
-  internal::ValueStream values(reader, sheet, steps);
+  internal::ValueStream values(reader, {sheet, steps});
+  write_csv(values, out);
+}
+
+void internal::write_csv(ValueStream& values, std::ostream& out) {
   out << "step,phase,path,type,direction,output,call,field,value\n";
-  const auto write_row = [&](const internal::StreamedValue& value) {
+  const auto write_row = [&](const StreamedValue& value) {
     out << absl::StreamFormat(
         "%d,%s,%s,%s,%s\n", value.step, name_of(value.phase),
-        place_cells(reader.tree(), value.source), text_cell(value.field),
+        place_cells(values.reader().tree(), value.source), text_cell(value.field),
         std::isnan(value.number) ? "nan" : absl::StrFormat("%.17g", value.number));
   };
   while (values.advance(write_row)) {

@@ -14,6 +14,10 @@ namespace torchtap {
 void write_csv(RecordReader& reader, const std::string& sheet, const LoadOptions& steps,
                std::ostream& out);
 
+namespace internal {
+void write_csv(ValueStream& values, std::ostream& out);
+}  // namespace internal
+
 }  // namespace torchtap
 
 #endif  // TORCHTAP_RECORDS_FORMATS_CSV_H_

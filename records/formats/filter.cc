@@ -1,12 +1,14 @@
 #include "torchtap/records/formats/filter.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <c10/util/Exception.h>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "torchtap/base/messages.h"
 #include "torchtap/records/values.h"
 #include "torchtap/tree/sheet.h"
 
@@ -35,27 +37,57 @@ LoadOptions parse_steps(std::string_view text) {
 
 namespace internal {
 
-ValueStream::ValueStream(RecordReader& reader, const std::string& sheet, const LoadOptions& steps)
-    : reader_(reader), steps_(steps), with_metrics_(sheet.empty()) {
-  if (!sheet.empty() && !reader.tree().nodes.empty())
-    selected_ = Sheet(sheet).matcher(reader.tree());
+bool is_selected(const Finding& finding, const ModuleTree& tree, const std::string& sheet) {
+  if (sheet.empty()) return true;
+  const auto matches = Sheet(sheet).matcher(tree);
+  for (size_t node = 0; node < tree.nodes.size(); ++node) {
+    const std::string path = tree.path(node);
+    const bool is_operator = finding.path.starts_with(path + "::");
+    if (finding.path != path && !is_operator) continue;
+    if (matches(node, "") || (is_operator && matches(node, finding.path.substr(path.size() + 2))))
+      return true;
+  }
+  return false;
+}
+
+ValueStream::ValueStream(RecordReader& reader, ValueFilter filter)
+    : reader_(reader), filter_(std::move(filter)) {
+  if (!filter_.sheet.empty() && !reader.tree().nodes.empty())
+    selected_ = Sheet(filter_.sheet).matcher(reader.tree());
+}
+
+bool ValueStream::wants(const std::string& field, Phase phase) {
+  if (!filter_.fields.empty()) {
+    seen_.insert(field);
+    if (std::ranges::count(filter_.fields, field) == 0) return false;
+  }
+  return filter_.phase.value_or(phase) == phase;
 }
 
 std::optional<int64_t> ValueStream::advance(absl::FunctionRef<void(const StreamedValue&)> visit) {
   while (const std::optional<RecordReader::Entry> entry = reader_.next_entry()) {
     const int64_t step = std::visit([](const auto& record) { return record.step; }, *entry);
-    if (!steps_.contains(step)) continue;
+    if (!filter_.steps.contains(step)) continue;
     if (const auto* record = std::get_if<StepRecord>(&*entry)) {
       for_each_value(*record, [&](const Source& source, const std::string& field, double number) {
-        if (!selected_ || selected_(source.node, source.op))
+        if ((!selected_ || selected_(source.node, source.op)) && wants(field, record->phase))
           visit({step, record->phase, &source, field, number});
       });
-    } else if (with_metrics_) {
+      for (const Finding& finding : record->findings) {
+        if (is_selected(finding, reader_.tree(), filter_.sheet)) findings_.push_back(finding);
+      }
+    } else if (filter_.sheet.empty() || !filter_.fields.empty()) {
       const auto& run = std::get<MetricRecord>(*entry);
-      for (const Metric& metric : run.metrics)
-        visit({step, run.phase, nullptr, metric.name, metric.value});
+      for (const Metric& metric : run.metrics) {
+        if (wants(metric.name, run.phase))
+          visit({step, run.phase, nullptr, metric.name, metric.value});
+      }
     }
     return step;
+  }
+  for (const std::string& field : filter_.fields) {
+    TORCH_CHECK(seen_.contains(field), "The field '", field, "' is not recorded. ",
+                nearest_names(field, {seen_.begin(), seen_.end()}));
   }
   return std::nullopt;
 }

@@ -1,11 +1,12 @@
-// Writes metrics, scalars and histograms for TensorBoard.
+// Writes a run for TensorBoard.
 //
 //   callbacks.add_sink(std::make_shared<tt::TensorBoardWriter>("out"));
 //
 // Tags read "metric/loss" and "forward.mean/layers.0", so TensorBoard groups them by statistic.
 // Validation adds "validation." in front; a later output or call adds ".out1" or ".call1" behind.
-// Each run starts a new event file in the folder. Steps resume only through a RecordWriter, a
-// persistent recorder or `first_step`.
+// A validation pass gives one point. Findings and settings are text. Steps resume only through a
+// RecordWriter, a persistent recorder or `first_step`: a run that would hide the one before it goes
+// into a folder of its own, "run-2".
 
 #ifndef TORCHTAP_RECORDS_FORMATS_TENSORBOARD_WRITER_H_
 #define TORCHTAP_RECORDS_FORMATS_TENSORBOARD_WRITER_H_
@@ -18,9 +19,6 @@
 #include "torchtap/records/sink.h"
 
 namespace torchtap {
-namespace internal {
-class FrameFile;
-}  // namespace internal
 
 class TensorBoardWriter : public Sink {
  public:
@@ -29,18 +27,19 @@ class TensorBoardWriter : public Sink {
 
   int64_t start(const ModuleTree& tree) override;
   void rewind(int64_t step) override;
+  void write_settings(const RunSettings& settings) override;
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   std::function<void()> barrier() override;
   void finish(int64_t next_step) override;
 
  private:
-  internal::FrameFile& file() const;
+  class Run;
+  Run& run() const;
 
   std::filesystem::path folder_;
   WriterOptions options_;
-  ModuleTree tree_;  // The file's thread reads it, so it must outlive the file.
-  std::shared_ptr<internal::FrameFile> file_;
+  std::unique_ptr<Run> run_;
   int users_ = 0;
 };
 

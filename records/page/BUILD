@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_text")
 
 package(default_visibility = ["//:records_users"])
 
@@ -6,19 +6,82 @@ torchtap_library(
     name = "page",
     srcs = [
         "html.cc",
-        "internal/charts.cc",
-        "internal/svg.cc",
+        "internal/packing.cc",
     ],
     hdrs = [
         "html.h",
-        "internal/charts.h",
-        "internal/svg.h",
+        "internal/packing.h",
     ],
     deps = [
-        "//base:messages",
+        ":script",
+        ":style",
+        ":template",
         "//base:replace_file",
         "//records:series",
+        "//records/formats:text",
         "//third_party:abseil",
         "//third_party:c10",
     ],
+)
+
+torchtap_library(
+    name = "runs",
+    srcs = ["runs.cc"],
+    hdrs = ["runs.h"],
+    deps = [
+        ":page",
+        "//records:compare",
+        "//records/formats:follow",
+        "//third_party:c10",
+    ],
+)
+
+torchtap_library(
+    name = "writer",
+    srcs = ["page_writer.cc"],
+    hdrs = ["page_writer.h"],
+    deps = [
+        ":page",
+        "//base:forks",
+        "//records:series",
+        "//records:step_record",
+    ],
+)
+
+torchtap_text(
+    name = "template",
+    srcs = ["web/page.html"],
+)
+
+torchtap_text(
+    name = "style",
+    srcs = ["web/page.css"],
+)
+
+torchtap_text(
+    name = "script",
+    srcs = [":bundle"],
+)
+
+# The modules become one by losing their imports, so no two may use the same top-level name. Each
+# comes after those that it imports.
+genrule(
+    name = "bundle",
+    srcs = ["web/%s.js" % name for name in [
+        "dom",
+        "data",
+        "state",
+        "scales",
+        "frame",
+        "lines",
+        "line_chart",
+        "histogram_chart",
+        "overview",
+        "layer",
+        "tree",
+        "flow",
+        "main",
+    ]],
+    outs = ["bundle.js"],
+    cmd = "sed -e '/^import /{:a' -e '/;$$/!{N;ba' -e '};d;}' -e 's/^export //' $(SRCS) >$@",
 )

@@ -1,4 +1,4 @@
-// Draws records on one HTML page, which needs no network and runs no script.
+// Draws records on one HTML page, which opens offline and makes no request.
 //
 //   tt::write_html("report.html", watch);
 //   tt::write_html("head.html", watch.narrow("#head *"), tt::PlotOptions().log_scale(true));
@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,9 +27,9 @@ struct PlotOptions {
   // A range of steps, without its end.
   TORCH_ARG(int64_t, from_step) = 0;
   TORCH_ARG(int64_t, until_step) = std::numeric_limits<int64_t>::max();
-  // For the modules. Metrics show both phases.
+  // Charts show both phases. With kValidation, the modules show that alone.
   TORCH_ARG(Phase, phase) = Phase::kTrain;
-  // Plots magnitudes on a logarithmic axis, without the zeros.
+  // The page opens with magnitudes on a logarithmic axis, without the zeros.
   TORCH_ARG(bool, log_scale) = false;
   // Applied to each value of the line charts first.
   TORCH_ARG(std::function<double(double)>, transform);
@@ -36,11 +37,20 @@ struct PlotOptions {
   TORCH_ARG(std::vector<Finding>, findings);
 };
 
-// Long series are drawn as their lows and highs, so the page stays small however long the run.
+// Long series are thinned to their lows and highs, so that the page stays within 10 MB.
 // Throws if a field is not recorded, or there is nothing to show.
 std::string to_html(const Records& records, const PlotOptions& options = {});
 void write_html(const std::filesystem::path& path, const Records& records,
                 const PlotOptions& options = {});
+
+// Several runs, laid over each other. `load_runs` of "runs.h" reads and compares them.
+struct NamedRun {
+  std::string name;
+  Records records;
+  std::optional<Finding> divergence = std::nullopt;  // From the first run.
+};
+inline constexpr size_t kMaxRunsOnPage = 8;
+std::string overlay_html(const std::vector<NamedRun>& runs, const PlotOptions& options = {});
 
 }  // namespace torchtap
 

@@ -5,24 +5,55 @@ package(default_visibility = ["//:records_users"])
 torchtap_library(
     name = "stats",
     srcs = [
-        "internal/dense_values.cc",
         "internal/parallel.cc",
-        "make_histogram.cc",
         "summarize.cc",
     ],
     hdrs = [
-        "internal/dense_values.h",
         "internal/parallel.h",
-        "on_device.h",
         "summarize.h",
     ],
     deps = [
         ":kernels",
+        ":on_device",
+        ":tally",
         "//base/libtorch:reliance",
         "//records:summaries",
         "//third_party:abseil",
         "//third_party:torch",
     ],
+)
+
+# This and its dependencies need nothing but LibTorch, so that tests/cuda/run_on_gpu can build them.
+torchtap_library(
+    name = "on_device",
+    srcs = [
+        "internal/dense_values.cc",
+        "on_device.cc",
+        "with_aten.cc",
+    ],
+    hdrs = [
+        "internal/dense_values.h",
+        "on_device.h",
+    ],
+    deps = [
+        ":collector",
+        ":tally",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "collector",
+    srcs = ["collector.cc"],
+    hdrs = ["collector.h"],
+    deps = ["//third_party:torch"],
+)
+
+torchtap_library(
+    name = "tally",
+    srcs = ["tally.cc"],
+    hdrs = ["tally.h"],
+    deps = ["//records:summaries"],
 )
 
 torchtap_library(
@@ -31,7 +62,7 @@ torchtap_library(
     hdrs = ["internal/kernels.h"],
     textual_hdrs = ["internal/kernels.cc"],
     deps = [
-        "//records:summaries",
+        ":tally",
         "//third_party:highway",
     ],
 )

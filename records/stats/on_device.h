@@ -1,21 +1,39 @@
-// Statistics through ATen operators, for any device. Nothing here waits for the device: results
-// are small float64 tensors that stay on it, to be copied back together.
+// Statistics on any device. Nothing here waits for one: a Collector brings the results back.
 
 #ifndef TORCHTAP_RECORDS_STATS_ON_DEVICE_H_
 #define TORCHTAP_RECORDS_STATS_ON_DEVICE_H_
 
+#include <memory>
+#include <span>
+#include <vector>
+
 #include <ATen/core/Tensor.h>
 
-#include "torchtap/records/stats/summarize.h"
+#include "torchtap/records/stats/collector.h"
+#include "torchtap/records/stats/tally.h"
 
 namespace torchtap::internal {
 
-// Each reader takes the elements of its partner's result, once they are on the CPU.
-at::Tensor summarize_on_device(const at::Tensor& tensor);
-TensorStats read_stats(const double* result);
+// One result for each tensor. Takes the same tensors as `summarize`.
+std::vector<OnDevice<Measured>> measure_on_device(std::span<const at::Tensor> tensors,
+                                                  Request request);
 
-at::Tensor histogram_on_device(const at::Tensor& tensor);
-Histogram read_histogram(const double* result);
+// The way that every device has. `values` has one dimension and a stride of 1, and is float,
+// double, half or bfloat16. It is not empty.
+OnDevice<Tally> tally_with_aten(const at::Tensor& values, Request request);
+
+// A faster way for one type of device. Thread-safe.
+class FusedKernel {
+ public:
+  virtual ~FusedKernel() = default;
+  // Both get values as `tally_with_aten` does. Those of one call lie on one device.
+  virtual bool takes(const at::Tensor& values) = 0;
+  virtual std::vector<OnDevice<Tally>> tally(std::span<const at::Tensor> values,
+                                             Request request) = 0;
+};
+
+// Null goes back to ATen. Precondition: nothing is being measured.
+void use_fused_kernel(c10::DeviceType type, std::shared_ptr<FusedKernel> kernel);
 
 }  // namespace torchtap::internal
 

@@ -7,6 +7,7 @@
 #define TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
 
 #include "torchtap/records/histogram.h"
+#include "torchtap/records/stats/tally.h"
 #include "torchtap/records/tensor_stats.h"
 
 namespace at {
@@ -23,6 +24,9 @@ TensorStats summarize(const at::Tensor& tensor);
 Histogram make_histogram(const at::Tensor& tensor);
 
 namespace internal {
+
+// Both in one pass.
+Measured measure(const at::Tensor& tensor, Request request);
 
 // The same as `summarize(tensor).l2` squared, but cheaper, and not finite if any value is not.
 // Precondition: the tensor is on the CPU.

@@ -1,9 +1,23 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools:rules.bzl", "torchtap_test")
 
 torchtap_test(
     name = "stats_test",
-    deps = ["//records/stats"],
+    deps = [
+        "//records/stats",
+        "//records/stats:on_device",
+        "//records/stats/cuda:fused",
+        "//tests:mock_device",
+        "//tests/cuda:cases",
+    ],
+)
+
+torchtap_test(
+    name = "device_test",
+    deps = [
+        "//callbacks",
+        "//records",
+        "//tests:mock_device",
+    ],
 )
 
 torchtap_test(
@@ -33,21 +47,11 @@ torchtap_test(
 torchtap_test(
     name = "ranks_test",
     deps = [
-        ":gloo_declarations",
         "//callbacks",
         "//callbacks/distributed",
+        "//examples:gloo_group",
+        "//tests:mock_device",
     ],
-)
-
-cc_library(
-    name = "gloo_declarations",
-    testonly = True,
-    hdrs = glob(["gloo/**/*.h"]),
-    defines = [
-        "USE_C10D_GLOO",
-        "USE_DISTRIBUTED",
-    ],
-    includes = ["gloo"],
 )
 
 torchtap_test(

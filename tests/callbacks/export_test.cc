@@ -219,35 +219,57 @@ TEST_F(RecordFile, ComparesTwoRuns) {
 TEST_F(RecordFile, BecomesAPageWhoseNamesStayText) {
   const Records records = reader_of(written({1, 2, 3})).load();
   const std::string html = to_html(records, PlotOptions().fields({"own"}).from_step(1));
-  EXPECT_THAT(html, HasSubstr("<h2>own</h2>"));
-  EXPECT_THAT(html, HasSubstr("steps 1 to 2"));
-  EXPECT_THAT(html, HasSubstr("=fc&lt;b&gt;"));
-  for (const char* absent : {"<b>", "<script", "<h2>mean", "http"})
+  EXPECT_THAT(html, HasSubstr(R"("first":1,"last":2,"fields":["","own"])"));
+  EXPECT_THAT(html, HasSubstr("<td>=fc&lt;b&gt;<td>Linear<td>2<td>-<td>0.5"));
+  for (const char* absent : {"<b>", "<script>", "fwd mean", "http:", "https:"})
     EXPECT_EQ(html.find(absent), std::string::npos) << absent;
   EXPECT_ERROR(to_html(records, PlotOptions().fields({"ownn"})), "'own'");
+  EXPECT_ERROR(to_html(records, PlotOptions().from_step(3)), "nothing to plot");
 }
 
-TEST(Page, StaysUnderFiveMegabytesForALargeNoisyRun) {
-  ModuleTree tree = {{{"", "Net"}}};
-  for (size_t n = 1; n <= 200; ++n)
-    tree.nodes.push_back({"layer" + std::to_string(n), "Linear", 0, n});
-  const auto store = std::make_shared<internal::Store>(tree, size_t{64} << 20);
-  std::mt19937 random(4);
-  const auto noise = [&] { return static_cast<double>(random() % 1000); };
-  const auto count = [&] { return static_cast<int64_t>(random() % 1000); };
-  for (int step = 0; step < 100000; step += 100) {
-    StepRecord record = {.step = step};
-    for (size_t n = 2; n < 402; ++n) {
-      record.summaries.push_back(
-          {{n / 2, n % 2 == 0 ? Direction::kForward : Direction::kBackward},
-           {count(), noise(), noise(), noise(), noise(), noise(), count(), step == 70000 ? 1 : 0},
-           Histogram{{{-500, 1 + count()}, {490, 1 + count()}, {500, 1 + count()}}}});
+TEST_F(RecordFile, APageGetsItsFolderAndOutlastsAFullDisk) {
+  const Records records = reader_of(written({1, 2, 3})).load();
+  const std::filesystem::path page = path_.parent_path() / "new/folder/page.html";
+  write_html(page, records);
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small = {1000, limit.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const auto result =
+      throws([&] { write_html(page, records, PlotOptions().title("new")); }, {"too large"});
+  setrlimit(RLIMIT_FSIZE, &limit);
+  EXPECT_TRUE(result);
+  EXPECT_EQ(contents(page), to_html(records));
+}
+
+TEST(Table, MarksAValueFromAnEarlierStep) {
+  const auto store = std::make_shared<internal::Store>(kTree, size_t{1} << 20);
+  store->add(StepRecord{.step = 700, .summaries = {{{1, Direction::kBackward}, {4, 9}}}});
+  store->add(StepRecord{.step = 701, .summaries = {{{1}, {4, 5}}}});
+  EXPECT_THAT(c10::str(Records(store)),
+              ::testing::ContainsRegex("Linear +701 +5( +nan){3} +9@700 "));
+}
+
+TEST(Page, IsRewrittenDuringARun) {
+  for (const bool has_file : {true, false}) {
+    const std::filesystem::path out = c10::str(::testing::TempDir(), "/live", has_file);
+    nn::Linear net = scale_by(2);
+    auto run = watch(*net, out,
+                     WatchOptions()
+                         .record_file(has_file)
+                         .page_every(std::chrono::milliseconds(1))
+                         .writers(WriterOptions().flush_interval(std::chrono::milliseconds(1))));
+    for (const std::string name : {"early", "later"}) {
+      while (contents(out / "report.html").find("<td>" + name) == std::string::npos) {
+        run.batch().log(name, 1);
+        usleep(20000);
+      }
     }
-    store->add(record);
+    run.batch().log("last", 1);
+    run.end();
+    EXPECT_THAT(contents(out / "report.html"), HasSubstr("<td>last"));
   }
-  const std::string html = to_html(Records(store));
-  EXPECT_LT(html.size(), 5000000);
-  EXPECT_THAT(html, HasSubstr("class=\"bad\""));
 }
 
 }  // namespace

@@ -6,15 +6,18 @@
 #include <unistd.h>
 
 #include <ATen/Parallel.h>
-#include <torch/csrc/distributed/c10d/FileStore.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/optim/sgd.h>
 
 #include "torchtap/callbacks/callbacks.h"
+#include "torchtap/examples/gloo_group.h"
+#include "torchtap/tests/mock_device.h"
 #include "torchtap/tests/support.h"
 
 namespace torchtap {
 namespace {
+
+// Once autograd has started a thread for a device, a forked child cannot run backward.
+const int kDevicesForAutograd = mock::device_count = 0;
 
 std::string temporary(const std::string& name) {
   return ::testing::TempDir() + "/" +
@@ -25,11 +28,8 @@ void on_two_ranks(const std::function<void(const std::shared_ptr<Reducer>&, nn::
   at::set_num_threads(1);
   const pid_t child = fork();
   EXPECT_NO_THROW({
-    const auto options = c10d::ProcessGroupGloo::Options::create(std::chrono::seconds(30));
-    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1"));
-    const auto store = c10::make_intrusive<c10d::FileStore>(temporary("store"), 2);
     const auto backend =
-        c10::make_intrusive<c10d::ProcessGroupGloo>(store, child == 0 ? 1 : 0, 2, options);
+        examples::gloo_group(temporary("store"), child == 0 ? 1 : 0, 2, std::chrono::seconds(30));
     torch::manual_seed(0);
     nn::Linear net(8, 300);
     body(ranks_of(backend), net);
@@ -223,6 +223,81 @@ TEST(Ranks, ThatDisagreeGetAnErrorAndNoHang) {
     EXPECT_ERROR(train(uneven, net, torch::ones({2, 8}), 3 + ranks->rank()), "out of step",
                  "rank 1 samples train step 3");
   });
+}
+
+TEST(Ranks, AgreeToMergeLateIfOneIsOnADevice) {
+  on_two_ranks([](const auto& ranks, nn::Linear& net) {
+    const c10::Device device = ranks->rank() == 1 ? mock::kDevice : at::kCPU;
+    net->to(device);
+    CallbackList list;
+    list.merge_across(ranks);
+    const auto& outputs = list.add<HookModule>(HookModuleOptions().every(2).backward(false));
+    auto run = list.run(*net);
+    for (int step = 0; step < 7; ++step) {
+      mock::next_step();
+      run.batch().set_loss(net(torch::ones({2, 8}).to(device)).sum());
+      EXPECT_EQ(mock::waits, step == 0 ? ranks->rank() : 0);
+    }
+    run.end();
+    const std::vector<Point> counts = outputs.series("", Direction::kForward, "count");
+    ASSERT_EQ(counts.size(), 4);
+    EXPECT_EQ(std::pair(counts[3].step, counts[3].value), std::pair(int64_t{6}, 1200.0));
+    EXPECT_THAT(run.records().metric_names(), ::testing::Not(::testing::Contains(" ")));
+    EXPECT_EQ(run.records().metric("loss").size(), 7);
+  });
+}
+
+enum class Fault : uint8_t { kDies, kHangs, kEndsEarly, kSkipsAStep };
+
+// Rank 1 has the fault at step 7 of 12. Samples come every 5 steps, and checkpoints every 4.
+void train_with(Fault fault, int rank) {
+  const auto backend = examples::gloo_group(temporary("store"), rank, 2, std::chrono::seconds(8));
+  nn::Linear net = scale_by(1);
+  torch::optim::SGD optimizer(net->parameters(), 0.1);
+  auto run = watch(*net, optimizer, temporary("out"),
+                   WatchOptions().ranks(ranks_of(backend)).every(5).health(false));
+  run.callbacks().add<Checkpointer>(CheckpointerOptions(temporary("out/checkpoints")).every(4));
+  for (int step = 0; step < 12; ++step) {
+    const bool is_now = rank == 1 && step == 7;
+    if (is_now && fault == Fault::kEndsEarly) break;
+    if (is_now && fault != Fault::kSkipsAStep) raise(fault == Fault::kDies ? SIGKILL : SIGSTOP);
+    auto batch = run.batch();
+    batch.zero_grad();
+    batch.backward(net(floats({1})).sum());
+    if (!is_now) batch.step();
+    batch.end();
+  }
+  run.end();
+}
+
+class FaultyRank : public ::testing::TestWithParam<Fault> {};
+INSTANTIATE_TEST_SUITE_P(, FaultyRank,
+                         ::testing::Values(Fault::kDies, Fault::kHangs, Fault::kEndsEarly,
+                                           Fault::kSkipsAStep));
+
+TEST_P(FaultyRank, GivesTheOtherAnErrorOrLetsItGoOnAndTheRecordStaysWhole) {
+  at::set_num_threads(1);
+  std::filesystem::create_directories(temporary(""));
+  const pid_t child = fork();
+  if (child == 0) _exit(throws([] { train_with(GetParam(), 1); }, {}) ? 1 : 0);
+  const bool goes_on = GetParam() == Fault::kSkipsAStep;
+  if (goes_on) {
+    train_with(GetParam(), 0);
+  } else {
+    EXPECT_ERROR(train_with(GetParam(), 0), GetParam() == Fault::kEndsEarly
+                                                ? "out of step"
+                                                : "Another rank has died or hangs");
+  }
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  RecordReader reader(temporary("out/run.ttrec"));
+  const Records records = reader.load();
+  EXPECT_FALSE(reader.damage());
+  const std::vector<Point> losses = records.metric("loss");
+  ASSERT_EQ(losses.size(), goes_on ? 12 : 8);
+  for (int64_t step = 0; const Point& point : losses) EXPECT_EQ(point.step, step++);
+  EXPECT_EQ(records.series("", Direction::kForward, "mean").size(), goes_on ? 3 : 2);
+  EXPECT_TRUE(std::filesystem::exists(temporary("out/report.html")));
 }
 
 }  // namespace

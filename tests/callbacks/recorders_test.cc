@@ -6,7 +6,6 @@
 
 #include "torchtap/callbacks/callbacks.h"
 #include "torchtap/callbacks/recorders/sampler.h"
-#include "torchtap/callbacks/run_record/collector.h"
 #include "torchtap/examples/fashion_mnist.h"
 #include "torchtap/examples/small_resnet.h"
 #include "torchtap/records/store.h"
@@ -208,21 +207,6 @@ TEST(Store, StaysWithinItsLimitAndKeepsExtremesAndEvents) {
   EXPECT_EQ(std::ranges::max(points, {}, &Point::value).step, 4321);
   EXPECT_EQ(std::ranges::find(points, true, &Point::non_finite)->step, 777);
   EXPECT_GT(std::ranges::count_if(points, [](const Point& p) { return p.step < 50000; }), 20);
-}
-
-TEST(Collector, TheDevicePathGivesTheSameRecord) {
-  internal::Sample sample({.loss_scale = 4, .histograms = true, .always_on_device = true});
-  sample.add_summary({.direction = kBackward}, floats({4, 12}));
-  sample.add_scalar({.name = "x"}, floats({7}));
-  sample.add_summary({}, floats({5}));
-  internal::Collector collector;
-  sample.close(collector);
-  collector.fetch();
-  const StepRecord record = sample.take();
-  EXPECT_EQ(record.summaries[0].stats.mean, 2);
-  EXPECT_EQ(record.summaries[0].histogram, make_histogram(floats({1, 3})));
-  EXPECT_EQ(record.scalars[0].value, 7);
-  EXPECT_EQ(record.summaries[1].stats.max, 5);
 }
 
 TEST_F(Recording, ParametersGradientsUpdatesAndTimes) {

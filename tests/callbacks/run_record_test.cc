@@ -82,7 +82,7 @@ TEST_F(WholeRun, OneLineRecordsEverything) {
                                Pair("optimizer.momentum", "0"), Pair("model.parameters", "2")}));
   EXPECT_THAT(records.settings().at("version.libtorch"), ContainsRegex("^2\\."));
   const std::string page = contents(out_ / "report.html");
-  EXPECT_LT(page.find("loss: last train 6"), page.find("<h2>Layers"));
+  EXPECT_THAT(page, HasSubstr("<td>loss<td>"));
   EXPECT_EQ(std::distance(fs::directory_iterator(out_), {}), 3);
 }
 
@@ -423,7 +423,9 @@ TEST_F(WholeRun, ASampledBatchTakesOneCopyAndOneCollectiveAndOthersNone) {
     EXPECT_EQ(mock::waits, 0);
     batch.end();
     EXPECT_EQ(mock::copies, step % 3 == 0 ? 1 : 0);
-    EXPECT_EQ(ranks->collectives, step % 3 == 0 ? 1 : 0);
+    // Once the ranks know of the device, a sample is merged a batch later.
+    EXPECT_EQ(ranks->collectives, step == 0 || step == 4 ? 1 : 0);
+    EXPECT_EQ(mock::waits, step == 0 ? 1 : 0);
   }
   run.end();
   const Records records = loaded();

@@ -1,44 +1,45 @@
+#include <bit>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include <ATen/Parallel.h>
 
+#include "torchtap/records/stats/cuda/fused.h"
 #include "torchtap/records/stats/on_device.h"
+#include "torchtap/records/stats/summarize.h"
+#include "torchtap/tests/cuda/cases.h"
+#include "torchtap/tests/mock_device.h"
 #include "torchtap/tests/support.h"
 
 namespace torchtap {
 namespace {
 
-TensorStats on_device(const Tensor& t) {
-  return internal::read_stats(internal::summarize_on_device(t).data_ptr<double>());
+using internal::Depth;
+using internal::Measured;
+
+Measured with_aten(const Tensor& t, internal::Request request = {Depth::kHistogram}) {
+  return fetch(measure_on_device({&t, 1}, request)[0]);
 }
 
 void expect_near(const TensorStats& actual, const TensorStats& expected) {
-  for (size_t i = 0; i < TensorStats::kFields.size(); ++i) {
-    const double want = expected.values()[i];
-    const double got = actual.values()[i];
-    EXPECT_TRUE(std::isnan(want) ? std::isnan(got) : std::abs(got - want) <= 1e-5 * std::abs(want))
-        << TensorStats::kFields[i] << " is " << got << ", not " << want;
-  }
+  EXPECT_EQ(cases::difference(actual, expected, /*is_single=*/false), "");
 }
 
 void expect_matches_float64(const Tensor& tensor) {
-  const Tensor all = tensor.to_dense().to(torch::kDouble).flatten();
-  const Tensor x = all.masked_select(all.isfinite());
-  const auto count = [](const Tensor& mask) { return mask.sum().item<int64_t>(); };
-  TensorStats expected = {.count = all.numel(),
-                          .zeros = count(all == 0),
-                          .nans = count(all.isnan()),
-                          .infs = count(all.isinf())};
-  if (x.numel() > 0) {
-    expected.mean = x.mean().item<double>();
-    expected.min = x.min().item<double>();
-    expected.max = x.max().item<double>();
-    expected.l2 = x.norm().item<double>();
-  }
-  if (x.numel() > 1) expected.std = x.std().item<double>();
+  const TensorStats expected = cases::in_float64(tensor);
   expect_near(summarize(tensor), expected);
-  expect_near(on_device(tensor), expected);
+  const Measured both = internal::measure(tensor, {Depth::kHistogram});
+  expect_near(both.stats, expected);
+  EXPECT_EQ(both.histogram, make_histogram(tensor));
+  const Measured aten = with_aten(tensor);
+  EXPECT_EQ(cases::difference(aten.stats, expected, /*is_single=*/true), "");
+  EXPECT_EQ(aten.histogram, both.histogram);
+  EXPECT_EQ(with_aten(tensor, {Depth::kHistogram, 3}).histogram,
+            internal::measure(tensor, {Depth::kHistogram, 3}).histogram);
+  const TensorStats counts = with_aten(tensor, {Depth::kCounts}).stats;
+  EXPECT_EQ(std::tuple(counts.count, counts.nans, counts.infs),
+            std::tuple(expected.count, expected.nans, expected.infs));
 }
 
 TEST(Summarize, CountsWhatIsNotFiniteAndLeavesItOut) {
@@ -56,26 +57,14 @@ TEST(Summarize, DoesNotOverflow) {
     const TensorStats expected = {2,    2 * size, std::sqrt(2) * size,
                                   size, 3 * size, std::sqrt(10) * size};
     expect_near(summarize(x), expected);
-    expect_near(on_device(x), expected);
+    expect_near(with_aten(x).stats, expected);
   }
 }
 
 TEST(Summarize, MatchesFloat64OnRandomSizesScalesOffsetsAndOutliers) {
-  std::mt19937 random(1);
-  torch::manual_seed(1);
-  const auto below = [&](int64_t limit) { return static_cast<int64_t>(random()) % limit; };
-  const auto pick = [&](std::vector<double> choices) { return choices[random() % choices.size()]; };
-  for (int i = 0; i < 400 && !HasFailure(); ++i) {
-    const int64_t size = 1 + below(static_cast<int64_t>(pick({70, 9000, 40000})));
-    Tensor x = torch::randn({size}, torch::kDouble);
-    x = (random() % 4 == 0 ? x.relu() : x) + pick({0, 0, 1, 3, 1e3, -1e6});
-    if (random() % 3 == 0)
-      x[random() % 2 == 0 ? 0 : below(size)] = pick({1e8, NAN, HUGE_VAL, -HUGE_VAL});
-    x *= pick({1, 1, 1e-42, 1e-25, 1e-12, 1e18, 1e30});
-    const auto type = std::array{torch::kFloat, torch::kFloat, torch::kDouble, torch::kHalf,
-                                 torch::kBFloat16}[random() % 5];
-    SCOPED_TRACE(i);
-    expect_matches_float64(x.to(type));
+  for (int i = 0; const Tensor& x : cases::hard_tensors(400)) {
+    SCOPED_TRACE(c10::str(i++, " ", x.scalar_type()));
+    expect_matches_float64(x);
   }
   const Tensor centred = torch::randn({100000});
   expect_matches_float64(centred - centred.mean());
@@ -90,8 +79,6 @@ TEST(Summarize, TakesEveryLayoutAndDtype) {
         x.to(torch::kLong) * 1000000007, x.to(torch::kChar), x > 0, x.clone().requires_grad_()}) {
     expect_matches_float64(t);
     EXPECT_EQ(make_histogram(t).count(), t.numel());
-    EXPECT_EQ(make_histogram(t),
-              internal::read_histogram(internal::histogram_on_device(t).data_ptr<double>()));
   }
   EXPECT_ERROR(summarize(Tensor()), "undefined");
   EXPECT_ERROR(summarize(torch::complex(x, x)), "complex");
@@ -135,6 +122,86 @@ TEST(Histogram, GivesQuantilesAndTheLossesOfHalfPrecision) {
   const Histogram::Bin bin = make_histogram(floats({-1.3})).bins.at(0);
   EXPECT_EQ(bin.lower(), -1.5);
   EXPECT_EQ(bin.upper(), -1.25);
+}
+
+namespace cuda = internal::cuda;
+
+struct BlockOnCpu {
+  void each_thread(auto work) const {
+    for (int i = 0; i < cuda::kThreads; ++i) work(is_reversed ? cuda::kThreads - 1 - i : i);
+  }
+  template <typename T>
+  static T add(T* address, T amount) {
+    return std::exchange(*address, *address + amount);
+  }
+  static void fence() {}
+  static float to_float(unsigned bits) { return std::bit_cast<float>(bits); }
+  static unsigned to_bits(float x) { return std::bit_cast<unsigned>(x); }
+  static float from_half(uint16_t bits) { return c10::Half(bits, c10::Half::from_bits()); }
+
+  int index;
+  bool is_reversed;
+};
+
+// Runs the CUDA kernel's source for the mock device, with its blocks in a random order.
+class CudaKernel : public ::testing::Test {
+ protected:
+  CudaKernel() {
+    use_fused_kernel(mock::kDevice.type(),
+                     cuda::make_fused_kernel([this](cuda::Launch launch, c10::Stream /*stream*/) {
+                       ++launches_;
+                       launch.divisor *= fault_;
+                       std::vector<int> order(launch.blocks);
+                       std::iota(order.begin(), order.end(), 0);
+                       std::ranges::shuffle(order, random_);
+                       for (const int index : order) {
+                         cuda::Shared shared = {};
+                         std::memset(shared.counters, 0x5a, sizeof(shared.counters));
+                         cuda::Kernel<BlockOnCpu>::run({index, random_() % 2 == 0}, launch, shared);
+                       }
+                     }));
+  }
+  ~CudaKernel() override { internal::use_fused_kernel(mock::kDevice.type(), nullptr); }
+
+  std::mt19937 random_{1};
+  int launches_ = 0;
+  float fault_ = 1;
+};
+
+TEST_F(CudaKernel, MatchesFloat64AndTakesManyTensorsInOneLaunch) {
+  std::vector<Tensor> tensors = cases::hard_tensors(300);
+  std::erase_if(tensors, [](const Tensor& x) { return x.scalar_type() == at::kDouble; });
+  tensors.push_back(torch::randn({4'300'000}) + 1e4);  // More blocks than threads.
+  std::vector<Tensor> on_device(tensors.size());
+  std::ranges::transform(tensors, on_device.begin(), [](auto& x) { return x.to(mock::kDevice); });
+  summarize(on_device[0]);
+  launches_ = 0;
+  const auto results = internal::measure_on_device(on_device, {Depth::kHistogram, 4});
+  EXPECT_EQ(launches_, 1);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Measured got = fetch(results[i]);
+    EXPECT_EQ(cases::difference(got.stats, cases::in_float64(tensors[i]), true), "") << i;
+    EXPECT_EQ(got.histogram, internal::measure(tensors[i], {Depth::kHistogram, 4}).histogram) << i;
+  }
+}
+
+TEST_F(CudaKernel, GivesTheSameBitsInAnyOrderAndAtAnyAlignment) {
+  const Tensor x = torch::randn({100001}).to(mock::kDevice).slice(0, 1);
+  const TensorStats first = summarize(x);
+  mock::next_step();
+  EXPECT_EQ(summarize(x).values(), first.values());
+  EXPECT_EQ(mock::kernels, 1);  // That which gathers the results.
+  EXPECT_EQ(summarize(x.clone()).values(), first.values());
+}
+
+TEST_F(CudaKernel, ThatFailsItsCheckIsLeftWithAWarning) {
+  fault_ = 2;
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(make_histogram(floats({1, 3}).to(mock::kDevice)), make_histogram(floats({1, 3})));
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("differs from ATen's"));
+  launches_ = 0;
+  EXPECT_EQ(summarize(floats({1, 3}).to(mock::kDevice)).mean, 2);
+  EXPECT_EQ(launches_, 0);
 }
 
 }  // namespace

@@ -181,6 +181,16 @@ TEST(HealthCheck, FindsAZeroLayerAndOneDeadCallOnAnyDevice) {
   }
 }
 
+TEST(HealthCheck, SeesTheBackwardPassOfADevicesThread) {
+  nn::Linear a = scale_by(1);
+  nn::Dropout drop;
+  Box net = {{"a", a.ptr()}, {"drop", drop.ptr()}};
+  net.to(mock::kDevice);
+  net.eval();
+  const auto loss = [&] { return drop(a(torch::randn({4, 1}).to(mock::kDevice))).sum(); };
+  EXPECT_THAT(kinds_and_paths(findings_of<HealthCheck>(net, loss)), ElementsAre("wrong-mode drop"));
+}
+
 TEST(NanTracer, NamesTheOperator) {
   for (const c10::Device device : {c10::Device(at::kCPU), mock::kDevice}) {
     nn::Linear a = scale_by(1);

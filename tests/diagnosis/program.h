@@ -54,6 +54,9 @@ struct Program : nn::Module {
     head = register_module("head", nn::Linear(32, 4));
   }
 
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
   Tensor forward(const Tensor& x) { return last(head(activation(hidden(between(first(x)))))); }
   Tensor labels_of(const Tensor& x) const { return x.flatten(1).mm(teacher).argmax(1); }
   template <typename Layer>

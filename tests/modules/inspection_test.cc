@@ -129,6 +129,7 @@ TEST(ModelSummary, CountsEachCallAndOnlyNewMemory) {
   nn::Sequential net(twice, nn::ReLU(true), twice, nn::Functional(attend), nn::Flatten());
   const ModelSummary summary = model_summary(*net, torch::ones({1, 1, 2, 3}));
   std::vector<std::pair<int64_t, int64_t>> costs;
+  costs.reserve(summary.costs.size());
   for (const auto& [flops, bytes] : summary.costs) costs.emplace_back(flops, bytes);
   // A product of 2 x 3 and 3 x 3 takes 36, and attention's two take 24 each. 6 floats are 24 bytes.
   using ::testing::Pair;

@@ -15,7 +15,8 @@ with (folder / "run.csv").open(newline="") as file:
         if row["direction"] == "metric":
             tag = f"metric/{row['field']}"
         else:
-            tag = f"{row['direction']}.{row['field'].replace('/', '.')}/{row['path']}"
+            path = row["path"] or "(root)"
+            tag = f"{row['direction']}.{row['field'].replace('/', '.')}/{path}"
         if row["phase"] == "validation":
             tag = "validation." + tag
         expected[tag][int(row["step"])] = float(row["value"])

@@ -130,6 +130,7 @@ void Examination::on_call(size_t node, const Place& place, bool is_layer, Call& 
 }
 
 void Examination::end(const at::Tensor& loss) {
+  note_passes_elsewhere();
   close();
   const VisibleWatches hidden(nullptr);
   if (const int value = loss.defined() ? find(loss) : -1; value >= 0) trace.roots.push_back(value);

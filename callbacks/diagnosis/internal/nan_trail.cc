@@ -33,16 +33,12 @@ void NanTrail::note(const Source& source, const at::Tensor& tensor) {
       source.direction == Direction::kBackward ? gradients_checked_->load() : find(tensor);
   const std::scoped_lock lock(mutex_);
   notes_.try_emplace(source, mark);
-}
-
-bool NanTrail::has_notes() {
-  const std::scoped_lock lock(mutex_);
-  return !notes_.empty();
+  waits_for_a_module = false;
 }
 
 void NanTrail::check(int value, const at::Tensor& tensor) {
   is_checked_.resize(trace_.values.size());
-  if (is_checked_[value] || (waits_for_a_module && !has_notes())) return;
+  if (is_checked_[value] || waits_for_a_module) return;
   is_checked_[value] = true;
   add_sum(*sample_, {.output = value, .name = "value"}, tensor);
 }

@@ -29,15 +29,15 @@ class NanTrail final : public Tracing {
 
   // Comes with each value that the tracer itself checks. For any thread.
   void note(const Source& source, const at::Tensor& tensor);
-  bool has_notes();
   // `checks` are the scalars of the sample.
   std::optional<Culprit> culprit(const Source& of, const std::vector<Scalar>& checks);
 
-  bool waits_for_a_module = false;  // Until then it checks nothing.
+  // Until the next note it checks nothing, such as an optimizer's operators.
+  std::atomic<bool> waits_for_a_module = false;
 
  private:
   void before(const Operation& operation, int op, const Tensors& inputs) override;
-  void after(int op, const Tensors& outputs) override;
+  void after(int index, const Tensors& outputs) override;
   void check(int value, const at::Tensor& tensor);
   std::optional<Culprit> forward_culprit(int value, const std::vector<Scalar>& checks) const;
 

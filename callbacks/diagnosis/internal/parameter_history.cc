@@ -84,8 +84,8 @@ void ParameterHistory::list(const TracedModel& model, const Context& context) {
 void ParameterHistory::note_values(size_t index, const TensorStats& values) {
   ParameterFacts& facts = evidence_.parameters[index];
   const TensorStats& old = facts.values;
-  facts.has_just_changed = facts.exams > 0 && !(values.mean == old.mean && values.l2 == old.l2 &&
-                                                values.min == old.min && values.max == old.max);
+  facts.has_just_changed = facts.exams > 0 && (values.mean != old.mean || values.l2 != old.l2 ||
+                                               values.min != old.min || values.max != old.max);
   facts.changes += facts.has_just_changed ? 1 : 0;
   facts.values = values;
 }

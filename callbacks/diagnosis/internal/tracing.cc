@@ -107,7 +107,20 @@ Trace::Value Tracing::result_of(int index) {
   return result;
 }
 
+// Several traces may be open on a thread, and each must hear of a pass.
+void Tracing::note_passes_elsewhere() {
+  thread_local Passes so_far;
+  const auto [accumulating, returning] = PassesElsewhere::take();
+  so_far.accumulating += accumulating ? 1 : 0;
+  so_far.returning += returning ? 1 : 0;
+  const Passes before = std::exchange(passes_, so_far).value_or(so_far);
+  trace_.has_backward |= so_far.accumulating > before.accumulating;
+  trace_.has_returning_pass |= so_far.returning > before.returning;
+  is_after_backward_ |= so_far != before;
+}
+
 void Tracing::on_operator(Operation& operation) {
+  note_passes_elsewhere();
   if (operation.pass >= 0) {
     is_after_backward_ = true;
     (pass_returns_gradients() ? trace_.has_returning_pass : trace_.has_backward) = true;

@@ -4,6 +4,7 @@
 #define TORCHTAP_CALLBACKS_DIAGNOSIS_INTERNAL_TRACING_H_
 
 #include <cstddef>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -42,6 +43,8 @@ class Tracing : public OperatorWatch {
   void on_operator(Operation& operation) final;
 
  protected:
+  // Backward passes on a device's thread show no operators here.
+  void note_passes_elsewhere();
   virtual void before(const Operation& /*operation*/, int /*op*/, const Tensors& /*inputs*/) {}
   virtual void after(int /*op*/, const Tensors& /*outputs*/) {}
 
@@ -54,9 +57,14 @@ class Tracing : public OperatorWatch {
   };
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
+  struct Passes {
+    bool operator==(const Passes&) const = default;
+    int64_t accumulating = 0, returning = 0;
+  };
+
   int input_value(const at::Tensor& tensor);
   int add_value(const at::Tensor& tensor, Trace::Value value);
-  Trace::Value result_of(int op);
+  Trace::Value result_of(int index);
 
   Trace& trace_;
   const TracedModel& model_;
@@ -65,6 +73,7 @@ class Tracing : public OperatorWatch {
   // Of results that need a gradient. `data()` is no operator, but its result shares the memory.
   absl::flat_hash_map<const c10::StorageImpl*, Known<c10::weak_intrusive_ptr<c10::StorageImpl>>>
       storages_;
+  std::optional<Passes> passes_;
   bool is_after_backward_ = false;
 };
 

@@ -75,7 +75,7 @@ class ActivationWindow {
   void judge(const Evidence& evidence, double limit,
              absl::FunctionRef<void(const Site&, const std::string& when)> report) {
     samples_ += evidence.is_sample ? 1 : 0;
-    if (samples_ < evidence.window && !(evidence.is_last && !has_judged_)) return;
+    if (samples_ < evidence.window && (!evidence.is_last || has_judged_)) return;
     // Training by itself leaves many units silent or sure.
     if (has_judged_)
       limit = evidence.loss_has_halved() || evidence.has_found({"loss-mismatch"})

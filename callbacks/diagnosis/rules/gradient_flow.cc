@@ -30,7 +30,7 @@ class GradientFlow final : public HealthRule {
 
   void judge(Evidence& evidence) override {
     samples_ += evidence.is_sample ? 1 : 0;
-    if (samples_ < evidence.window && !(evidence.is_last && windows_ == 0)) return;
+    if (samples_ < evidence.window && (!evidence.is_last || windows_ > 0)) return;
     std::erase_if(layers_, [&](const auto& each) {
       return each.second.count == 0 || starts_at_zero_.contains(each.first);
     });

@@ -44,7 +44,9 @@ class Overfitting final : public HealthRule {
                   2 * bends[(bends.size() - 1) / 2]});
     const double then = loss_before(*training, best.step);
     const double now = loss_before(*training, all.back().step);
-    if (!(lately > best.value + margin && now < 0.7 * then && now < 0.7 * best.value)) return;
+    const bool part_ways =
+        lately > best.value + margin && now < 0.7 * then && now < 0.7 * best.value;
+    if (!part_ways) return;
     evidence.report({"overfitting", evidence.root,
                      absl::StrFormat("has a validation loss that rose from %.3g at step %d to "
                                      "%.3g, while the training loss fell from %.3g to %.3g",

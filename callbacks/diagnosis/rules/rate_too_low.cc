@@ -12,7 +12,8 @@
 namespace torchtap::internal {
 namespace {
 
-constexpr int64_t kFrom = 127, kFromAtTheEnd = 59, kUntil = 1000;
+constexpr double kFrom = 127, kFromAtTheEnd = 59;
+constexpr int64_t kUntil = 1000;
 constexpr double kDriftForEachStep = 4e-5;
 // The drift grows with this power of the time: 1 on a line, and 0.5 in a random walk.
 constexpr double kStraight = 0.65;

@@ -39,7 +39,7 @@ class ZeroGradient final : public HealthRule {
     const auto& all = evidence.parameters;
     const bool has_moved =
         std::ranges::any_of(all, [](const auto& each) { return each.changes >= kChanges; });
-    if (!(has_moved || evidence.is_last || evidence.steps >= 127) ||
+    if ((!has_moved && !evidence.is_last && evidence.steps < 127) ||
         evidence.has_found({"dead", "saturated", "vanishing"}))
       return;
     std::set<std::string_view> learning;

@@ -27,8 +27,12 @@ FrameFile::FrameFile(std::filesystem::path path, const WriterOptions& options)
   descriptor_ = open_unshared(path_, O_WRONLY | O_CREAT | O_APPEND);
   if (descriptor_ < 0) fail("open", errno);
   absl::Cleanup on_error = [this] { close_unshared(descriptor_); };
-  TORCH_CHECK(flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
-              "Another writer has ", path_, " open. Share one writer, or choose another file.");
+  // `is_being_written` holds a lock for a moment.
+  for (int tries = 1; flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
+    TORCH_CHECK(tries < 10, "Another writer has ", path_,
+                " open. Share one writer, or choose another file.");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
   size_ = std::filesystem::file_size(path_, error);
   if (error) fail("append to", error.value());
   thread_ = std::thread([this] { work(); });
@@ -51,6 +55,13 @@ std::shared_ptr<FrameFile> FrameFile::open(std::filesystem::path path,
   return {new FrameFile(std::move(path), options), [](FrameFile* file) {
             if (!file->is_inherited()) delete file;
           }};
+}
+
+bool FrameFile::is_being_written(const std::filesystem::path& path) {
+  const int descriptor = open_unshared(path, O_RDONLY);
+  if (descriptor < 0) return false;
+  const absl::Cleanup close = [descriptor] { close_unshared(descriptor); };
+  return flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 void FrameFile::check_not_deleted() const {

@@ -28,6 +28,8 @@ class FrameFile : public std::enable_shared_from_this<FrameFile> {
   // The same, but a forked child never destroys it: the thread is gone there, and its mutex may be
   // held.
   static std::shared_ptr<FrameFile> open(std::filesystem::path path, const WriterOptions& options);
+  // By any process.
+  static bool is_being_written(const std::filesystem::path& path);
   // Writes what is queued. Call `flush` first to hear of a failure.
   ~FrameFile();
   FrameFile(const FrameFile&) = delete;

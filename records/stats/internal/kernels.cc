@@ -8,10 +8,12 @@
 
 #include "hwy/cache_control.h"
 
-// Highway includes this file again for each instruction set. The sets left out add nothing to
-// these loops.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+// Highway includes this file again for each instruction set. Those before AVX2 and after AVX-512,
+// which have the lower bits, add nothing to these loops. Vectors of no fixed size cannot be
+// members.
+#define HWY_DISABLED_TARGETS                                                                 \
+  (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | \
+   HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "records/stats/internal/kernels.cc"
 #include "hwy/foreach_target.h"
@@ -77,6 +79,14 @@ template <typename T>
 HWY_INLINE hn::Vec<Floats> load(const T* data) {
   if constexpr (std::is_same_v<T, float>) {
     return hn::LoadU(Floats(), data);
+  } else if constexpr (std::is_same_v<T, hwy::float16_t> &&
+                       (HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128)) {
+    // Without an instruction for it, Highway reads an infinity as 65536 and a NaN as more.
+    const Floats f;
+    const auto x = hn::PromoteTo(f, hn::LoadU(hn::Rebind<T, Floats>(), data));
+    const auto limit = hn::Set(f, 65536);
+    const auto number = hn::IfThenElse(hn::Eq(hn::Abs(x), limit), hn::Mul(x, hn::Inf(f)), x);
+    return hn::IfThenElse(hn::Gt(hn::Abs(x), limit), hn::NaN(f), number);
   } else {
     return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<T, Floats>(), data));
   }
@@ -169,7 +179,50 @@ bool summarize_quickly(const T* data, size_t size, Moments& m) {
 }
 
 template <typename T>
-Moments summarize_blocks(const T* data, size_t size) {
+HWY_INLINE hn::Vec<Floats> load_part(const T* data, size_t count) {
+  std::array<T, hn::MaxLanes(Floats())> padded = {};
+  std::copy_n(data, count, padded.data());
+  return load(padded.data());
+}
+
+// Precondition: `size` is at most kBlock.
+template <typename T>
+void count_block(const T* data, size_t size, SlotCounts& counts) {
+  const Floats f;
+  const hn::RebindToUnsigned<Floats> u;
+  const size_t lanes = hn::Lanes(f);
+  std::array<uint32_t, kBlock + hn::MaxLanes(f)> slot;  // NOLINT(*-pro-type-member-init)
+  size_t kept = 0;
+  size_t overflows = 0;
+  const float divisor = counts.divisor;
+  for (size_t i = 0; i < size; i += lanes) {
+    auto x = i + lanes <= size ? load(data + i) : load_part(data + i, size - i);
+    if (divisor != 1) x = hn::Div(x, hn::Set(f, divisor));
+    const auto is_large = hn::Ge(hn::Abs(x), hn::Set(f, kHalfOverflow));
+    if (!hn::AllFalse(f, is_large))
+      overflows += hn::CountTrue(f, hn::And(is_large, hn::IsFinite(x)));
+    // Half of what a ReLU gives is zeros, which need not go through the loop below.
+    const auto slots = hn::ShiftRight<kSlotShift>(hn::BitCast(u, x));
+    const auto is_zero = hn::RebindMask(u, hn::Eq(x, hn::Zero(f)));
+    hn::StoreU(hn::CompressNot(slots, is_zero), u, &slot[kept]);
+    kept += lanes - hn::CountTrue(u, is_zero);
+  }
+  counts.zeros += static_cast<int64_t>(size - kept);
+  counts.half_overflows += static_cast<int64_t>(overflows);
+  auto& slots = counts.slots;
+  size_t i = 0;
+#pragma GCC unroll 2
+  for (; i + SlotCounts::kCopies <= kept; i += SlotCounts::kCopies) {
+    ++slots[slot[i]][0];
+    ++slots[slot[i + 1]][1];
+    ++slots[slot[i + 2]][2];
+    ++slots[slot[i + 3]][3];
+  }
+  for (; i < kept; ++i) ++slots[slot[i]][0];
+}
+
+template <typename T>
+Moments summarize_blocks(const T* data, size_t size, SlotCounts* slots) {
   const size_t stride = 4 * hn::Lanes(Floats());
   Moments total;
   while (size > 0) {
@@ -177,10 +230,13 @@ Moments summarize_blocks(const T* data, size_t size) {
     Moments block;
     if constexpr (std::is_same_v<T, double>) {
       block = summarize_carefully(data, n);
-    } else if (n < stride || !summarize_quickly(data, n, block)) {
-      std::array<double, kBlock> wide;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-      for (size_t i = 0; i < n; ++i) wide[i] = hwy::ConvertScalarTo<float>(data[i]);
-      block = summarize_carefully(wide.data(), n);
+    } else {
+      if (n < stride || !summarize_quickly(data, n, block)) {
+        std::array<double, kBlock> wide;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+        for (size_t i = 0; i < n; ++i) wide[i] = hwy::ConvertScalarTo<float>(data[i]);
+        block = summarize_carefully(wide.data(), n);
+      }
+      if (slots != nullptr) count_block(data, n, *slots);
     }
     total.merge(block);
     data += n;
@@ -189,17 +245,24 @@ Moments summarize_blocks(const T* data, size_t size) {
   return total;
 }
 
-Moments summarize_elements(Element element, const void* data, size_t size) {
-  switch (element) {
-    case Element::kFloat:
-      return summarize_blocks(static_cast<const float*>(data), size);
-    case Element::kHalf:
-      return summarize_blocks(static_cast<const hwy::float16_t*>(data), size);
-    case Element::kBFloat16:
-      return summarize_blocks(static_cast<const hwy::bfloat16_t*>(data), size);
-    default:
-      return summarize_blocks(static_cast<const double*>(data), size);
-  }
+// Calls `work` with a pointer to floats, halves or bfloat16s.
+auto as_narrow(Element element, const void* data, auto work) {
+  if (element == Element::kFloat) return work(static_cast<const float*>(data));
+  if (element == Element::kHalf) return work(static_cast<const hwy::float16_t*>(data));
+  return work(static_cast<const hwy::bfloat16_t*>(data));
+}
+
+Moments summarize_elements(Element element, const void* data, size_t size, SlotCounts* slots) {
+  if (element == Element::kDouble)
+    return summarize_blocks(static_cast<const double*>(data), size, slots);
+  return as_narrow(element, data, [&](auto* all) { return summarize_blocks(all, size, slots); });
+}
+
+void count_elements(Element element, const void* data, size_t size, SlotCounts& slots) {
+  as_narrow(element, data, [&](auto* all) {
+    for (size_t i = 0; i < size; i += kBlock)
+      count_block(all + i, std::min(kBlock, size - i), slots);
+  });
 }
 
 double add_squares(const float* data, size_t size) {
@@ -212,42 +275,6 @@ double add_squares(const float* data, size_t size) {
   return sum;
 }
 
-void count_floats(const float* data, size_t size, int64_t* counters) {
-  // Neighbours count in separate copies, so that equal values do not wait for each other.
-  constexpr size_t kCopies = 4;
-  std::array<std::array<uint32_t, kCopies>, kNumSlots> slots = {};
-  const Floats f;
-  const hn::RebindToUnsigned<Floats> u;
-  for (size_t start = 0; start < size; start += kBlock) {
-    const size_t n = std::min(size - start, kBlock);
-    std::array<uint32_t, kBlock> slot;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    size_t zeros = 0;
-    size_t overflows = 0;
-    for (size_t i = 0; i < n; i += hn::Lanes(f)) {
-      const auto x = hn::LoadNOr(hn::Set(f, 1), f, data + start + i, n - i);
-      const auto is_zero = hn::Eq(x, hn::Zero(f));
-      zeros += hn::CountTrue(f, is_zero);
-      overflows +=
-          hn::CountTrue(f, hn::And(hn::Ge(hn::Abs(x), hn::Set(f, kHalfOverflow)), hn::IsFinite(x)));
-      const auto bits = hn::BitCast(u, hn::IfThenZeroElse(is_zero, x));
-      hn::StoreU(hn::ShiftRight<kSlotShift>(bits), u, &slot[i]);
-    }
-    counters[kZeroCounter] += static_cast<int64_t>(zeros);
-    counters[kHalfOverflowCounter] += static_cast<int64_t>(overflows);
-    size_t i = 0;
-    for (; i + kCopies <= n; i += kCopies) {
-      ++slots[slot[i]][0];
-      ++slots[slot[i + 1]][1];
-      ++slots[slot[i + 2]][2];
-      ++slots[slot[i + 3]][3];
-    }
-    for (; i < n; ++i) ++slots[slot[i]][0];
-  }
-  for (size_t s = 0; s < kNumSlots; ++s) {
-    counters[s] += slots[s][0] + slots[s][1] + slots[s][2] + slots[s][3];
-  }
-}
-
 }  // namespace
 }  // namespace torchtap::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -257,18 +284,25 @@ namespace torchtap::internal {
 
 HWY_EXPORT(summarize_elements);
 HWY_EXPORT(add_squares);
-HWY_EXPORT(count_floats);
+HWY_EXPORT(count_elements);
 
 double sum_squares(const float* data, size_t size) {
   return HWY_DYNAMIC_DISPATCH(add_squares)(data, size);
 }
 
-Moments summarize_array(Element element, const void* data, size_t size) {
-  return HWY_DYNAMIC_DISPATCH(summarize_elements)(element, data, size);
+Moments summarize_array(Element element, const void* data, size_t size, SlotCounts* slots) {
+  return HWY_DYNAMIC_DISPATCH(summarize_elements)(element, data, size, slots);
 }
 
-void count_slots(const float* data, size_t size, int64_t* counters) {
-  HWY_DYNAMIC_DISPATCH(count_floats)(data, size, counters);
+void count_slots(Element element, const void* data, size_t size, SlotCounts& slots) {
+  HWY_DYNAMIC_DISPATCH(count_elements)(element, data, size, slots);
+}
+
+void SlotCounts::add_to(int64_t* counters) const {
+  for (size_t i = 0; i < kNumSlots; ++i)
+    counters[i] += slots[i][0] + slots[i][1] + slots[i][2] + slots[i][3];
+  counters[kZeroCounter] += zeros;
+  counters[kHalfOverflowCounter] += half_overflows;
 }
 
 }  // namespace torchtap::internal

@@ -3,33 +3,34 @@
 #ifndef TORCHTAP_RECORDS_STATS_INTERNAL_KERNELS_H_
 #define TORCHTAP_RECORDS_STATS_INTERNAL_KERNELS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "torchtap/records/histogram.h"
-#include "torchtap/records/moments.h"
+#include "torchtap/records/stats/tally.h"
 
 namespace torchtap::internal {
 
 enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16 };
 
-Moments summarize_array(Element element, const void* data, size_t size);
+// Counts fewer than 2^32 values, none of them a double.
+struct SlotCounts {
+  // Neighbours count in separate copies, so that equal values do not wait for each other.
+  static constexpr size_t kCopies = 4;
+
+  // To the counters of a Tally.
+  void add_to(int64_t* counters) const;
+
+  float divisor = 1;
+  int64_t zeros = 0, half_overflows = 0;
+  std::array<std::array<uint32_t, kCopies>, kNumSlots> slots = {};
+};
+
+// With `slots`, it counts each block while that is in the cache.
+Moments summarize_array(Element element, const void* data, size_t size, SlotCounts* slots);
+void count_slots(Element element, const void* data, size_t size, SlotCounts& slots);
 
 double sum_squares(const float* data, size_t size);
-
-// A float's slot is its top bits: the sign, the exponent, and two bits of the mantissa. Both
-// zeros are in slot 0.
-inline constexpr int kSlotShift = Histogram::kIgnoredBits;
-inline constexpr size_t kNumSlots = size_t{1} << (32 - kSlotShift);
-
-// After the slots come two more counters.
-inline constexpr size_t kZeroCounter = kNumSlots;
-inline constexpr size_t kHalfOverflowCounter = kNumSlots + 1;  // Finite, but infinite as a half.
-inline constexpr size_t kNumCounters = kNumSlots + 2;
-inline constexpr float kHalfOverflow = 65520;
-
-// Adds to `counters`. Precondition: `size` is below 2^32.
-void count_slots(const float* data, size_t size, int64_t* counters);
 
 }  // namespace torchtap::internal
 

@@ -1,0 +1,49 @@
+// A sink that keeps a run's page up to date.
+
+#ifndef TORCHTAP_RECORDS_PAGE_PAGE_WRITER_H_
+#define TORCHTAP_RECORDS_PAGE_PAGE_WRITER_H_
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "torchtap/records/records.h"
+
+namespace torchtap::internal {
+
+// It writes when the run finishes, and before that on a thread of its own: after two seconds, and
+// then at distances that double up to `every`. That thread works for at most 1/200 of the time, and
+// leaves errors to the last write. Sinks finish in order, so add it after the RecordWriter.
+class PageWriter : public Sink {
+ public:
+  struct Options {
+    std::filesystem::path path;
+    std::string title;
+    std::chrono::milliseconds every;  // 0 for only at the end.
+    std::function<Records()> load;
+    bool loads_on_any_thread;
+  };
+
+  explicit PageWriter(Options options);
+  ~PageWriter() override;
+
+  int64_t start(const ModuleTree& tree) override;
+  // Only a run that every callback has agreed to gets this far.
+  void write_settings(const RunSettings& settings) override;
+  void write(std::shared_ptr<const StepRecord> record) override;
+  void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
+  void finish(int64_t next_step) override;
+
+ private:
+  class Thread;
+
+  Options options_;
+  bool began_ = false;
+  std::shared_ptr<Thread> thread_;
+};
+
+}  // namespace torchtap::internal
+
+#endif  // TORCHTAP_RECORDS_PAGE_PAGE_WRITER_H_
