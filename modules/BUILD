@@ -126,6 +126,7 @@ torchtap_library(
         "//hooks/intercept:operator_watch",
         "//third_party:abseil",
         "//third_party:c10",
+        "//third_party:torch",
         "//tree:eval_scope",
     ],
 )

@@ -57,3 +57,20 @@ cc_binary(
     tags = ["manual"],
     deps = [":sources"],
 )
+
+torchtap_library(
+    name = "weights",
+    hdrs = ["weights.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//modules/python:formats",
+        "//third_party:abseil",
+    ],
+)
+
+cc_binary(
+    name = "weights_fuzzer",
+    srcs = ["weights_fuzzer.cc"],
+    tags = ["manual"],
+    deps = [":weights"],
+)

@@ -1,0 +1,85 @@
+load("//tools:rules.bzl", "torchtap_library")
+
+package(default_visibility = ["//:modules_users"])
+
+torchtap_library(
+    name = "python",
+    hdrs = ["python.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":scripted",
+        ":state_dict",
+        "//hooks",  # With interposition.
+    ],
+)
+
+torchtap_library(
+    name = "state_dict",
+    srcs = [
+        "internal/keys.cc",
+        "state_dict.cc",
+    ],
+    hdrs = [
+        "internal/keys.h",
+        "state_dict.h",
+    ],
+    deps = [
+        ":formats",
+        "//accessor:tensor_map",
+        "//accessor/machinery:lookup",
+        "//base:text_table",
+        "//third_party:abseil",
+        "//third_party:re2",
+        "//third_party:torch",
+        "//tree:selection",
+    ],
+)
+
+torchtap_library(
+    name = "formats",
+    srcs = [
+        "internal/formats.cc",
+        "internal/pickle.cc",
+        "internal/pickled_tensors.cc",
+        "internal/safetensors.cc",
+        "internal/stored.cc",
+        "internal/zip.cc",
+    ],
+    hdrs = [
+        "internal/formats.h",
+        "internal/pickle.h",
+        "internal/stored.h",
+    ],
+    deps = [
+        "//accessor:tensor_map",
+        "//base:replace_file",
+        "//records/formats:text",
+        "//third_party:abseil",
+        "//third_party:protobuf",
+        "//third_party:torch",
+    ],
+)
+
+torchtap_library(
+    name = "scripted",
+    srcs = [
+        "internal/script_frame.cc",
+        "internal/script_program.cc",
+        "scripted.cc",
+    ],
+    hdrs = [
+        "internal/script_frame.h",
+        "internal/script_program.h",
+        "scripted.h",
+    ],
+    deps = [
+        "//hooks/intercept:dispatch",
+        "//hooks/intercept:frame",
+        "//hooks/intercept:table",
+        "//third_party:abseil",
+        "//third_party:re2",
+        "//third_party:torch",
+        "//tree:hookable",
+        "//tree:known_classes",
+    ],
+)

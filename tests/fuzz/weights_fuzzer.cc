@@ -1,0 +1,10 @@
+#include <cstddef>
+#include <cstdint>
+
+#include "torchtap/tests/fuzz/weights.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's entry point.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  torchtap::check_weights({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
