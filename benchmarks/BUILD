@@ -50,3 +50,12 @@ torchtap_library(
     ],
     alwayslink = True,
 )
+
+cc_binary(
+    name = "loading",
+    srcs = ["loading.cc"],
+    deps = [
+        "//modules/python:state_dict",
+        "//third_party:torch",
+    ],
+)

@@ -152,7 +152,9 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     if not 0 < options.scale <= 1000:
         parser.error("--scale must be above 0 and at most 1000")
-    subprocess.run([ROOT / "tools/bazel", "build", "//benchmarks:all"], cwd=ROOT, check=True)
+    subprocess.run(
+        [ROOT / "tools/bazel", "build", "//benchmarks", "//benchmarks:floor"], cwd=ROOT, check=True
+    )
     rows: dict[str, Row] = defaultdict(Row)
     for turn in range(1 if options.quick else options.rounds):
         for group in options.group or GROUPS:

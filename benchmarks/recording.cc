@@ -31,20 +31,18 @@ struct ScratchFolder {
       std::filesystem::temp_directory_path() / ("torchtap-benchmark-" + std::to_string(getpid()));
 };
 
+// One run, whose batches take turns with plain steps. A step of ResNet-18 varies by more than the
+// recorder costs, so it takes many pairs. `control` shows what that resolves.
 void overhead(State& state, const std::string& name, const tt::HookModuleOptions& options) {
   Workload workload(name);
   const Work step = workload.training_step();
   tt::CallbackList callbacks;
   callbacks.add<tt::HookModule>(options);
-  const int steps = name == "mlp" ? 20 : 1;
-  Samples added;
-  while (state.KeepRunning()) {
-    added.push_back(1e9 *
-                    tt::measure_overhead(*workload.model, callbacks, step,
-                                         tt::OverheadOptions().rounds(3).steps_per_round(steps))
-                        .added);
-  }
-  state.counters["ns"] = median(added);
+  auto run = callbacks.run(*workload.model);
+  state.counters["ns"] = added_time(state, step, [&] {
+    const auto scope = run.batch();
+    step();
+  });
   state.SetLabel("recording/plain/" + name);
 }
 
@@ -228,6 +226,12 @@ const bool kRegistered = [] {
   for (const std::string name : kModels) {
     benchmark::RegisterBenchmark("recording/every_batch/" + name,
                                  [name](State& state) { overhead(state, name, every_layer()); });
+    benchmark::RegisterBenchmark("recording/control/" + name, [name](State& state) {
+      Workload workload(name);
+      const Work step = workload.training_step();
+      state.counters["ns"] = added_time(state, step, step);
+      state.SetLabel("recording/plain/" + name);
+    });
     benchmark::RegisterBenchmark("recording/watch/" + name,
                                  [name](State& state) { watched(state, name, 1); });
     benchmark::RegisterBenchmark("recording/watch_without_norm/" + name,
@@ -235,7 +239,7 @@ const bool kRegistered = [] {
     benchmark::RegisterBenchmark("recording/health_check/" + name,
                                  [name](State& state) { health_check(state, name); });
     benchmark::RegisterBenchmark("recording/unsampled/" + name, [name](State& state) {
-      overhead(state, name, every_layer().from_step(1000));
+      overhead(state, name, every_layer().from_step(int64_t{1} << 40));
     });
   }
   return true;

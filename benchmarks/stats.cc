@@ -5,6 +5,7 @@
 
 #include <ATen/ATen.h>
 
+#include "hwy/targets.h"
 #include "torchtap/benchmarks/measure.h"
 #include "torchtap/records/stats/summarize.h"
 
@@ -38,11 +39,17 @@ void summarize(State& state, at::ScalarType type, at::MemoryFormat format) {
 void histogram(State& state) {
   const at::Tensor x = at::randn({state.range(0)});
   compare(state, x,
-          {{"ns", [&] { torchtap::make_histogram(x); }}, {"vs histc", [&] { x.histc(100); }}});
+          {{"ns", [&] { torchtap::make_histogram(x); }},
+           {"vs histc", [&] { x.histc(100); }},
+           {"vs with summary",
+            [&] { torchtap::internal::measure(x, {torchtap::internal::Depth::kHistogram}); }}});
 }
 BENCHMARK(histogram)->Name("stats/histogram")->Arg(1 << 16)->Arg(1 << 20);
 
 const bool kRegistered = [] {
+  // This variable holds ATen to AVX2, and so torchtap too.
+  const char* capability = std::getenv("ATEN_CPU_CAPABILITY");  // NOLINT(concurrency-mt-unsafe)
+  if (capability != nullptr && std::string(capability) == "avx2") hwy::DisableTargets(HWY_AVX2 - 1);
   for (const auto& [dtype, type] :
        {std::pair{"float32", at::kFloat}, {"float16", at::kHalf}, {"bfloat16", at::kBFloat16}}) {
     for (const auto& [layout, format] : {std::pair{"contiguous", at::MemoryFormat::Contiguous},

@@ -38,6 +38,7 @@ cc_binary(
         ":fashion_mnist",
         ":small_resnet",
         "//hooks",
+        "//modules/python",
         "//third_party:abseil",
         "//third_party:torch",
         "//tools:command_line",
@@ -129,4 +130,26 @@ hookable_cc_library(
 filegroup(
     name = "data",
     srcs = glob(["data/*.gz"]),
+)
+
+cc_binary(
+    name = "two_ranks",
+    srcs = ["two_ranks.cc"],
+    deps = [
+        ":gloo_group",
+        "//callbacks",
+        "//callbacks/distributed",
+        "//third_party:abseil",
+        "//third_party:torch",
+        "//tools:command_line",
+    ],
+)
+
+torchtap_library(
+    name = "gloo_group",
+    hdrs = ["gloo_group.h"],
+    deps = [
+        "//third_party:torch",
+        "//third_party/gloo",
+    ],
 )

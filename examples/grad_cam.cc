@@ -1,6 +1,11 @@
 // Grad-CAM: which parts of an image made the network choose its class?
+//
+// It trains a network of its own, or takes one from Python:
+//   python examples/export_model.py model.pt
+//   tools/bazel run //examples:grad_cam -- --model=model.pt --layer=features.5
 
 #include <fstream>
+#include <functional>
 #include <iostream>
 
 #include <torch/optim/adam.h>
@@ -9,8 +14,11 @@
 #include "torchtap/examples/fashion_mnist.h"
 #include "torchtap/examples/small_resnet.h"
 #include "torchtap/hooks/hooks.h"
+#include "torchtap/modules/python/scripted.h"
 #include "torchtap/tools/command_line.h"
 
+ABSL_FLAG(std::string, model, "", "A TorchScript file.");
+ABSL_FLAG(std::string, layer, "block2.relu2", "The layer to look at.");
 ABSL_FLAG(std::string, out, "grad_cam.ppm", "The picture to write.");
 
 namespace {
@@ -18,15 +26,16 @@ namespace {
 namespace tt = torchtap;
 
 // One map from 0 to 1 for each image, of the image's size.
-torch::Tensor grad_cam(examples::SmallResNet& net, const std::string& layer,
-                       const torch::Tensor& images) {
-  const tt::Selection watched = tt::select_path(*net, layer);
+torch::Tensor grad_cam(torch::nn::Module& net, const std::function<torch::Tensor()>& forward) {
+  const std::string layer = absl::GetFlag(FLAGS_layer);
+  net.eval();
+  const tt::Selection watched = tt::select_path(net, layer);
   tt::ActivationCache activations;
   tt::ActivationCache gradients;
   const tt::HookHandle hooks =
       tt::capture(watched, activations) +
       tt::capture(watched, gradients, tt::TapOptions().site(tt::Site::kGradOutput));
-  net(images).amax(1).sum().backward();
+  forward().amax(1).sum().backward();
 
   const torch::Tensor weights = gradients.at(layer).mean({2, 3}, /*keepdim=*/true);
   const torch::Tensor map = (weights * activations.at(layer)).sum(1, /*keepdim=*/true).relu();
@@ -34,20 +43,29 @@ torch::Tensor grad_cam(examples::SmallResNet& net, const std::string& layer,
   return large / large.amax({2, 3}, /*keepdim=*/true).clamp_min(1e-12);
 }
 
-int run(const std::vector<std::string>& /*arguments*/) {
+examples::SmallResNet trained_on(const examples::Examples& data) {
   torch::manual_seed(0);
-  const examples::FashionMnist data = examples::load_fashion_mnist();
   examples::SmallResNet net;
   torch::optim::Adam optimizer(net->parameters(), 2e-3);
-  for (const auto& [images, labels] : data.train.batches(50)) {
+  for (const auto& [images, labels] : data.batches(50)) {
     optimizer.zero_grad();
     torch::cross_entropy_loss(net(images), labels).backward();
     optimizer.step();
   }
+  return net;
+}
 
-  net->eval();
+int run(const std::vector<std::string>& /*arguments*/) {
+  const examples::FashionMnist data = examples::load_fashion_mnist();
   const torch::Tensor images = data.test.images.slice(0, 0, 12);
-  const torch::Tensor heat = grad_cam(net, "block2.relu2", images);
+  torch::Tensor heat;
+  if (const std::string file = absl::GetFlag(FLAGS_model); !file.empty()) {
+    tt::Scripted net = tt::from_script(torch::jit::load(file));
+    heat = grad_cam(*net, [&] { return net->forward({images}).toTensor(); });
+  } else {
+    examples::SmallResNet net = trained_on(data.train);
+    heat = grad_cam(*net, [&] { return net(images); });
+  }
   const torch::Tensor on_garment = images.gt(0.1);
   std::cout << "mean heat on the garments " << heat.masked_select(on_garment).mean().item<float>()
             << ", on the background " << heat.masked_select(~on_garment).mean().item<float>()

@@ -30,17 +30,18 @@ struct Task {
   Tensor place, answer, plain;
 };
 
+// Halfway, all heads but the one that is read most are pruned.
 void train(examples::Finder& net) {
   torch::optim::Adam optimizer(net->parameters(), 1e-2);
+  const Tensor reads = net->read_out->weight.detach().view({kTokens, kHeads, -1});
+  Tensor kept = torch::ones({kHeads, 1});
   for (int step = 0; step < 400; ++step) {
     const Task task(64);
-    // A price on reading several heads, so that the model makes do with one.
-    const Tensor reads = net->read_out->weight.view({kTokens, kHeads, -1}).norm(2, {0, 2});
-    const Tensor price = reads.sum() / reads.norm();
     optimizer.zero_grad();
-    (torch::cross_entropy_loss(net(task.marking(task.answer)), task.answer) + 0.3 * price)
-        .backward();
+    torch::cross_entropy_loss(net(task.marking(task.answer)), task.answer).backward();
     optimizer.step();
+    if (step == 200) kept = torch::one_hot(reads.norm(2, {0, 2}).argmax(), kHeads).unsqueeze(1);
+    reads.mul_(kept);
   }
 }
 
@@ -59,20 +60,21 @@ int main() {
     return 100 * net(tokens).argmax(1).eq(task.answer).mean(torch::kFloat).item<double>();
   };
 
+  // The first matmul is that of the Linear inside, and the second gives the scores.
   tt::ActivationCache cache;
   tt::HookHandle capturing =
-      tt::capture(tt::select(*net, "attention::softmax, attention::matmul[1]"), cache);
+      tt::capture(tt::select(*net, "attention::softmax, attention::matmul[2]"), cache);
   const double clean_accuracy = accuracy(clean);
   capturing.remove();
   std::cout << absl::StreamFormat("clean %.0f%%, corrupted %.0f%%\n", clean_accuracy,
                                   accuracy(corrupted));
 
   const Tensor from_last = cache.at("attention::softmax").select(2, -1);
-  const Tensor clean_heads = cache.at("attention::matmul[1]");
+  const Tensor clean_heads = cache.at("attention::matmul[2]");
   for (int64_t head = 0; head < kHeads; ++head) {
     // The corrupted run, but with this head's output from the clean one.
     const auto patching =
-        tt::register_operator_hook(*net->attention, "matmul[1]", [&](tt::Call& call) {
+        tt::register_operator_hook(*net->attention, "matmul[2]", [&](tt::Call& call) {
           call.set_output(0, call.output(0).select_scatter(clean_heads.select(1, head), 1, head));
         });
     const auto on_mark = from_last.select(1, head).gather(1, task.place).mean().item<double>();

@@ -45,8 +45,8 @@ TEST(Train, LearnsPrintsEveryLayerAndWritesItsFiles) {
     EXPECT_THAT(output, ContainsRegex(std::string(own) + " +237"));
   EXPECT_THAT(output, Not(HasSubstr("torchtap:")));
   EXPECT_THAT(run("ls $T/full"), ContainsRegex("events.out.tfevents.*report.html.run.ttrec"));
-  EXPECT_THAT(run("grep -oE '(loss|accuracy): last|<h2>Layers<' $T/full/report.html"),
-              "loss: last\naccuracy: last\n<h2>Layers<\n");
+  EXPECT_THAT(run("grep -oE '<td>(loss|accuracy|block1)<' $T/full/report.html"),
+              "<td>loss<\n<td>accuracy<\n<td>block1<\n");
 }
 
 TEST(Gan, LearnsTheRingInTwoSittings) {
@@ -55,6 +55,15 @@ TEST(Gan, LearnsTheRingInTwoSittings) {
   EXPECT_EQ(number_after("Starting at step", output), 300);
   EXPECT_LT(number_after("from the ring:", output), 0.3);
   EXPECT_THAT(output, Not(HasSubstr("torchtap:")));
+}
+
+TEST(TwoRanks, ResumeWithTheBitsOfAnUnbrokenRun) {
+  const std::string whole = run("examples/two_ranks --out=$T/whole");
+  EXPECT_LT(number_after("both ranks:", whole), 0.05);
+  EXPECT_THAT(whole, Not(HasSubstr("torchtap:")));
+  run("examples/two_ranks --out=$T/parts --steps=200");
+  EXPECT_EQ(number_after("Starting at step", run("examples/two_ranks --out=$T/parts")), 200);
+  EXPECT_THAT(run("tools/report --compare --tolerance=0 $T/whole $T/parts"), HasSubstr("agree"));
 }
 
 TEST(PatchAttention, FindsOneHeadThatLooksAtTheMark) {
@@ -106,7 +115,7 @@ TEST(Report, ShowsNarrowsAndComparesRuns) {
   EXPECT_THAT(table, ContainsRegex(R"(block1\.conv2 +Conv2d +9 )"));
   EXPECT_THAT(table, Not(HasSubstr("bn1")));
   EXPECT_THAT(run("tools/report --format=html --fields='std,' $T/a/run.ttrec"),
-              HasSubstr("<h2>std</h2>"));
+              HasSubstr("<th>fwd std<th>bwd std"));
   EXPECT_THAT(run("tools/report --compare $T/a/run.ttrec $T/b/run.ttrec"), HasSubstr("agree"));
   EXPECT_THAT(run("tools/report --select=Linaer $T/a/run.ttrec", 2), HasSubstr("'Linear'"));
   EXPECT_THAT(run("tools/report $T/a/report.html", 2), HasSubstr("record file"));
