@@ -1,3 +1,5 @@
+load("//tools/install:manifest.bzl", "installer")
+
 package_group(
     name = "project",
     packages = ["//..."],
@@ -30,4 +32,21 @@ filegroup(
     name = "manual",
     srcs = ["README.md"] + glob(["docs/*.md"]),
     visibility = ["//tests/docs:__pkg__"],
+)
+
+installer(
+    name = "install",
+    components = {
+        "//accessor": "accessor",
+        "//callbacks": "callbacks",
+        "//callbacks/distributed": "distributed",
+        "//hooks:instrumented": "hooks",
+        "//modules": "modules",
+        "//modules/python": "python",
+        "//records": "records",
+    },
+    programs = {
+        "//hooks/instrument": "torchtap-instrument",
+        "//tools:report": "torchtap-report",
+    },
 )

@@ -1,0 +1,8 @@
+exports_files(
+    [
+        "install",
+        "torchtapConfig.cmake",
+        "torchtapHookable.cmake",
+    ],
+    visibility = ["//:__pkg__"],
+)
