@@ -29,6 +29,8 @@ cc_test(
         "//callbacks/distributed",
         "//hooks",
         "//modules",
+        "//modules/python",
+        "//records",
         "//third_party:gtest",
     ],
 )
