@@ -29,7 +29,8 @@ std::weak_ptr<Module> owner_of(const Module& module) {
 namespace {
 
 constinit std::atomic<const std::type_info*> stand_in = nullptr;
-constinit const std::type_info& (*type_of_stand_in)(const Module&) = nullptr;
+using TypeOf = const std::type_info&(const Module&);
+constinit TypeOf* type_of_stand_in = nullptr;
 
 }  // namespace
 
