@@ -116,6 +116,7 @@ torchtap_library(
     hdrs = ["graph_watching.h"],
     deps = [
         ":autograd",
+        ":leaf_observers",
         "//third_party:torch",
     ],
 )

@@ -5,27 +5,21 @@
 #include <vector>
 
 #include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include "torchtap/base/libtorch/autograd.h"
+#include "torchtap/base/libtorch/leaf_observers.h"
 
 namespace torchtap::internal {
 namespace {
 
-// A node gets only one, since a graph may keep it alive from step to step.
-struct BeforeAccumulation final : autograd::FunctionPreHook {
-  explicit BeforeAccumulation(const at::Tensor& leaf) : leaf(leaf) {}
-  variable_list operator()(const variable_list& gradients) override {
-    for (const auto& weak : observers) {
-      const auto observer = weak.lock();
-      if (observer && gradients[0].defined()) (*observer)(gradients[0], leaf.grad());
-    }
-    return gradients;
-  }
-
-  const at::Tensor& leaf;  // The node's own.
-  std::vector<std::weak_ptr<AccumulationObserver>> observers;
-};
+// Whether the running pass adds to the leaf's `grad()`, which `autograd::grad` does not.
+bool accumulates_into(const at::Tensor& leaf) {
+  const auto* tasks = autograd::get_current_graph_task_exec_info();
+  if (tasks == nullptr || tasks->empty()) return true;
+  const auto found = tasks->find(autograd::impl::try_get_grad_accumulator(leaf).get());
+  return found != tasks->end() && found->second.needed_;
+}
 
 struct AfterNode final : autograd::FunctionPostHook {
   explicit AfterNode(std::function<void(const at::Tensor&)> observer)
@@ -43,17 +37,13 @@ struct AfterNode final : autograd::FunctionPostHook {
 }  // namespace
 
 std::shared_ptr<void> before_accumulation(const at::Tensor& leaf, AccumulationObserver observer) {
-  if (!leaf.is_leaf() || leaf.is_inference()) return nullptr;
-  const auto held = std::make_shared<std::pair<NodePtr, AccumulationObserver>>(
-      autograd::impl::grad_accumulator(leaf), std::move(observer));
-  auto* node = dynamic_cast<autograd::AccumulateGrad*>(held->first.get());
-  if (node == nullptr) return nullptr;
-  if (find_hook<BeforeAccumulation>(node->pre_hooks()) == nullptr)
-    node->add_pre_hook(std::make_unique<BeforeAccumulation>(node->variable));
-  auto& observers = find_hook<BeforeAccumulation>(node->pre_hooks())->observers;
-  std::erase_if(observers, [](const auto& weak) { return weak.expired(); });
-  observers.emplace_back(std::shared_ptr<AccumulationObserver>(held, &held->second));
-  return held;
+  if (!leaf.is_leaf() || leaf.is_inference() || !leaf.requires_grad()) return nullptr;
+  // Not a hook on the leaf's node: the graphs of other threads share that, and read its hooks.
+  return observe_leaf(leaf, LeafEvent::kArrived,
+                      [leaf, observer = std::move(observer)](const at::Tensor& gradient) {
+                        if (gradient.defined() && accumulates_into(leaf))
+                          observer(gradient, leaf.grad());
+                      });
 }
 
 void after_node(const at::Tensor& result, std::function<void(const at::Tensor&)> observer) {

@@ -1,49 +1,49 @@
 #include "torchtap/callbacks/diagnosis/trace.h"
 
-#include "absl/base/no_destructor.h"
-#include "absl/container/flat_hash_set.h"
+#include <algorithm>
+#include <array>
 
 namespace torchtap {
 
 bool Trace::passes_on(std::string_view name) {
-  static const absl::NoDestructor<absl::flat_hash_set<std::string_view>> names({"alias",
-                                                                                "as_strided",
-                                                                                "broadcast_tensors",
-                                                                                "cat",
-                                                                                "chunk",
-                                                                                "clone",
-                                                                                "contiguous",
-                                                                                "detach",
-                                                                                "expand",
-                                                                                "expand_as",
-                                                                                "flatten",
-                                                                                "index",
-                                                                                "index_select",
-                                                                                "masked_select",
-                                                                                "movedim",
-                                                                                "mT",
-                                                                                "narrow",
-                                                                                "numpy_T",
-                                                                                "permute",
-                                                                                "repeat",
-                                                                                "reshape",
-                                                                                "reshape_as",
-                                                                                "select",
-                                                                                "slice",
-                                                                                "split",
-                                                                                "split_with_sizes",
-                                                                                "squeeze",
-                                                                                "stack",
-                                                                                "t",
-                                                                                "to",
-                                                                                "transpose",
-                                                                                "type_as",
-                                                                                "unbind",
-                                                                                "unflatten",
-                                                                                "unsqueeze",
-                                                                                "view",
-                                                                                "view_as"});
-  return names->contains(name);
+  static constexpr auto kNames = std::to_array<std::string_view>({"alias",
+                                                                  "as_strided",
+                                                                  "broadcast_tensors",
+                                                                  "cat",
+                                                                  "chunk",
+                                                                  "clone",
+                                                                  "contiguous",
+                                                                  "detach",
+                                                                  "expand",
+                                                                  "expand_as",
+                                                                  "flatten",
+                                                                  "index",
+                                                                  "index_select",
+                                                                  "masked_select",
+                                                                  "movedim",
+                                                                  "mT",
+                                                                  "narrow",
+                                                                  "numpy_T",
+                                                                  "permute",
+                                                                  "repeat",
+                                                                  "reshape",
+                                                                  "reshape_as",
+                                                                  "select",
+                                                                  "slice",
+                                                                  "split",
+                                                                  "split_with_sizes",
+                                                                  "squeeze",
+                                                                  "stack",
+                                                                  "t",
+                                                                  "to",
+                                                                  "transpose",
+                                                                  "type_as",
+                                                                  "unbind",
+                                                                  "unflatten",
+                                                                  "unsqueeze",
+                                                                  "view",
+                                                                  "view_as"});
+  return std::ranges::find(kNames, name) != kNames.end();
 }
 
 bool Trace::is_product(std::string_view name) {
