@@ -5,11 +5,7 @@
 They compile instrumented copies, which lie under `_hookable/<name>/` by their paths in the workspace.
 """
 
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
-
-# The rules_cc that comes with Bazel 7 has no file to load these from.
-_CcInfo = CcInfo  # buildifier: disable=native-cc-info
-_cc_common = cc_common  # buildifier: disable=native-cc-common
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_binary", "cc_common", "cc_library")
 
 _GROUPS = ["srcs", "hdrs", "textual_hdrs"]
 _CPP = ["C", "H", "c++", "cc", "cpp", "cxx", "h", "h++", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tcc"]
@@ -47,8 +43,8 @@ def _copies_impl(ctx):
             progress_message = "Adding hook points for %{label}",
         )
     folders += [file.dirname for file in copies if file.dirname]
-    context = _cc_common.create_compilation_context(quote_includes = depset(folders))
-    return [OutputGroupInfo(**groups), _CcInfo(compilation_context = context)]
+    context = cc_common.create_compilation_context(quote_includes = depset(folders))
+    return [OutputGroupInfo(**groups), CcInfo(compilation_context = context)]
 
 _copies = rule(
     implementation = _copies_impl,

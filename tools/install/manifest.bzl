@@ -1,7 +1,6 @@
 """Lists what `//:install` installs, from what Bazel knows of the public targets."""
 
-# The rules_cc that comes with Bazel 7 has no file to load this from.
-_CcInfo = CcInfo  # buildifier: disable=native-cc-info
+load("@rules_cc//cc:defs.bzl", "CcInfo")
 
 def _own(ctx, label):
     return label.workspace_name == ctx.label.workspace_name
@@ -15,7 +14,7 @@ def _manifest_impl(ctx):
         files.append(file)
 
     for target, component in ctx.attr.components.items():
-        info = target[_CcInfo]
+        info = target[CcInfo]
         for header in info.compilation_context.headers.to_list():
             _, virtual, path = header.short_path.partition("/_virtual_includes/")
             if virtual and _own(ctx, header.owner) and not header.basename.endswith((".inc", ".pb.h")):
@@ -42,7 +41,7 @@ installer = rule(
     implementation = _manifest_impl,
     executable = True,
     attrs = {
-        "components": attr.label_keyed_string_dict(providers = [_CcInfo]),
+        "components": attr.label_keyed_string_dict(providers = [CcInfo]),
         "programs": attr.label_keyed_string_dict(cfg = "target"),
         "_package": attr.label_list(
             allow_files = True,
