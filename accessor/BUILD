@@ -13,26 +13,35 @@ torchtap_library(
         ":submodule",
         ":swap_guard",
         ":tensor_map",
-        ":tensor_swap",
         "//hooks",  # With interposition.
     ],
 )
 
 torchtap_library(
     name = "named_member_accessor",
-    srcs = ["named_member_accessor.cc"],
-    hdrs = ["named_member_accessor.h"],
+    srcs = [
+        "internal/rebinding.cc",
+        "internal/value_swap.cc",
+        "named_member_accessor.cc",
+        "swap_plan.cc",
+    ],
+    hdrs = [
+        "internal/rebinding.h",
+        "internal/value_swap.h",
+        "named_member_accessor.h",
+        "swap_plan.h",
+    ],
     deps = [
         ":submodule",
         ":swap_guard",
         ":tensor_map",
-        ":tensor_swap",
-        "//accessor/machinery:lookup",
-        "//accessor/machinery:submodule_swap",
-        "//base/libtorch:reliance",
+        "//accessor/machinery",
+        "//base/libtorch",
+        "//base/libtorch:version_counter",
+        "//hooks/intercept:table",
         "//third_party:abseil",
-        "//tree:resolve",
-        "//tree:snapshot",
+        "//third_party:torch",
+        "//tree:selection",
     ],
 )
 
@@ -50,44 +59,16 @@ torchtap_library(
     ],
     deps = [
         ":tensor_map",
-        "//accessor/machinery:handles",
-        "//accessor/machinery:lookup",
+        "//accessor/machinery",
         "//accessor/machinery:substitution",
-        "//base/libtorch:autograd",
-        "//base/libtorch:module_access",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//hooks:hook_point",
         "//hooks:register",
         "//hooks/gradients:tap",
         "//third_party:abseil",
         "//third_party:torch",
-        "//tree:hookable",
         "//tree:path",
-    ],
-)
-
-torchtap_library(
-    name = "tensor_swap",
-    srcs = [
-        "internal/rebinding.cc",
-        "internal/value_swap.cc",
-        "swap_plan.cc",
-    ],
-    hdrs = [
-        "internal/rebinding.h",
-        "internal/value_swap.h",
-        "swap_plan.h",
-    ],
-    deps = [
-        ":swap_guard",
-        ":tensor_map",
-        "//accessor/machinery:handles",
-        "//accessor/machinery:lookup",
-        "//base/libtorch:module_access",
-        "//base/libtorch:version_counter",
-        "//hooks/intercept:table",
-        "//third_party:abseil",
-        "//third_party:torch",
+        "//tree:selection",
     ],
 )
 
@@ -102,7 +83,7 @@ torchtap_library(
     name = "members",
     hdrs = ["members.h"],
     deps = [
-        "//accessor/machinery:handles",
+        "//accessor/machinery",
         "//third_party:torch",
     ],
 )

@@ -19,24 +19,14 @@ torchtap_library(
     visibility = ["//visibility:public"],
     deps = [
         ":callback",
-        ":callback_list",
+        ":loop",
         ":moved_headers",  # The released include paths.
-        ":overhead",
-        ":state",
-        ":trainer",
+        ":torch_calls",
         ":watch",
-        "//callbacks/checkpoints:checkpointer",
-        "//callbacks/diagnosis:health_check",
-        "//callbacks/diagnosis:nan_tracer",
-        "//callbacks/recorders:hook_module",
-        "//callbacks/recorders:layer_timer",
-        "//callbacks/recorders:parameter_recorder",
-        "//callbacks/stock:clipping",
-        "//callbacks/stock:early_stopping",
-        "//callbacks/stock:freeze",
-        "//callbacks/stock:progress_bar",
-        "//callbacks/stock:schedules",
-        "//callbacks/stock:weight_average",
+        "//callbacks/checkpoints",
+        "//callbacks/diagnosis",
+        "//callbacks/recorders",
+        "//callbacks/stock",
         "//hooks:core",
         "//records/formats:record_file",
         "//records/formats:tensorboard",
@@ -48,13 +38,39 @@ torchtap_library(
 moved_headers(name = "moved_headers")
 
 torchtap_library(
-    name = "overhead",
-    srcs = ["overhead.cc"],
-    hdrs = ["overhead.h"],
+    name = "loop",
+    srcs = [
+        "callback_list.cc",
+        "internal/loop.cc",
+        "overhead.cc",
+        "resumption.cc",
+        "scopes.cc",
+        "trainer.cc",
+    ],
+    hdrs = [
+        "batches.h",
+        "callback_list.h",
+        "internal/loop.h",
+        "internal/roster.h",
+        "overhead.h",
+        "resumption.h",
+        "scopes.h",
+        "trainer.h",
+    ],
     deps = [
-        ":callback_list",
+        ":callback",
+        ":first_step",
+        ":torch_calls",
+        "//base:messages",
+        "//base/libtorch",
+        "//base/libtorch:loader_access",
+        "//callbacks/run_record",
+        "//callbacks/run_record:setup",
+        "//records:series",
+        "//records/stats:on_device",
         "//third_party:abseil",
         "//third_party:c10",
+        "//third_party:torch",
     ],
 )
 
@@ -68,17 +84,15 @@ torchtap_library(
     srcs = ["watch.cc"],
     hdrs = ["watch.h"],
     deps = [
-        ":callback_list",
+        ":loop",
         ":torch_calls",
         "//base:text_table",
-        "//callbacks/diagnosis:health_check",
-        "//callbacks/recorders:hook_module",
-        "//callbacks/recorders:parameter_recorder",
-        "//callbacks/recorders:recorder",
+        "//callbacks/diagnosis",
+        "//callbacks/recorders",
         "//records/formats:frame_file",
         "//records/formats:record_file",
         "//records/formats:tensorboard",
-        "//records/page:writer",
+        "//records/page",
         "//third_party:abseil",
         "//third_party:c10",
     ],
@@ -90,107 +104,43 @@ torchtap_library(
 )
 
 torchtap_library(
-    name = "state",
-    srcs = ["state.cc"],
-    hdrs = ["state.h"],
-    deps = [
-        "//base:messages",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "generators",
-    srcs = ["generators.cc"],
-    hdrs = ["generators.h"],
-    deps = ["//third_party:torch"],
-)
-
-torchtap_library(
     name = "torch_calls",
-    srcs = ["torch_calls.cc"],
-    hdrs = ["torch_calls.h"],
+    srcs = [
+        "generators.cc",
+        "state.cc",
+        "torch_calls.cc",
+    ],
+    hdrs = [
+        "generators.h",
+        "state.h",
+        "torch_calls.h",
+    ],
     deps = [
         ":named",
+        "//base:messages",
         "//third_party:torch",
         "//tree:eval_scope",
     ],
 )
 
 torchtap_library(
-    name = "step_account",
-    srcs = ["step_account.cc"],
-    hdrs = ["step_account.h"],
-    deps = [
-        ":named",
-        ":state",
-        ":torch_calls",
-        "//base/libtorch:module_access",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
     name = "callback",
-    srcs = ["context.cc"],
+    srcs = [
+        "context.cc",
+        "step_account.cc",
+    ],
     hdrs = [
         "callback.h",
         "context.h",
+        "step_account.h",
     ],
     deps = [
-        ":step_account",
+        ":named",
+        ":torch_calls",
         "//base:messages",
-        "//base/libtorch:module_access",
+        "//base/libtorch",
         "//callbacks/run_record:metric_log",
         "//records:phase",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "callback_list",
-    srcs = [
-        "callback_list.cc",
-        "internal/loop.cc",
-        "resumption.cc",
-        "scopes.cc",
-    ],
-    hdrs = [
-        "callback_list.h",
-        "internal/loop.h",
-        "internal/roster.h",
-        "resumption.h",
-        "scopes.h",
-    ],
-    deps = [
-        ":callback",
-        ":first_step",
-        ":state",
-        ":torch_calls",
-        "//base:messages",
-        "//base/libtorch:module_access",
-        "//callbacks/run_record",
-        "//callbacks/run_record:setup",
-        "//records:series",
-        "//third_party:abseil",
-        "//third_party:c10",
-    ],
-)
-
-torchtap_library(
-    name = "trainer",
-    srcs = ["trainer.cc"],
-    hdrs = [
-        "batches.h",
-        "trainer.h",
-    ],
-    deps = [
-        ":callback_list",
-        ":generators",
-        ":torch_calls",
-        "//base/libtorch:loader_access",
-        "//records/stats:collector",
         "//third_party:abseil",
         "//third_party:torch",
     ],

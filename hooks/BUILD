@@ -24,13 +24,10 @@ torchtap_library(
     deps = [
         ":call",
         ":hook_point",
-        ":model_hook",
         ":moved_headers",  # The released include paths.
-        ":ready_made",
         ":register",
         ":tensor_fields",
         "//tree:path",
-        "//tree:resolve",
         "//tree:selection",
     ],
 )
@@ -64,63 +61,37 @@ torchtap_library(
         "//hooks/intercept:sequential",  # Registers itself.
         "//hooks/intercept:table",
         "//third_party:torch",
-        "//tree:hookable",
         "//tree:selection",
-    ],
-)
-
-torchtap_library(
-    name = "ready_made",
-    srcs = [
-        "activation_cache.cc",
-        "ready_made.cc",
-    ],
-    hdrs = [
-        "activation_cache.h",
-        "ready_made.h",
-    ],
-    deps = [
-        ":call_numbers",
-        ":register",
-        "//base:messages",
-        "//hooks/gradients:tap",
-        "//hooks/intercept:call_state",
-        "//third_party:abseil",
-        "//third_party:torch",
-        "//tree:selection",
-    ],
-)
-
-torchtap_library(
-    name = "model_hook",
-    srcs = ["model_hook.cc"],
-    hdrs = ["model_hook.h"],
-    deps = [
-        ":call",
-        ":register",
-        "//base:messages",
-        "//hooks/intercept:table",
     ],
 )
 
 torchtap_library(
     name = "register",
     srcs = [
+        "activation_cache.cc",
         "hook_handle.cc",
+        "model_hook.cc",
+        "ready_made.cc",
         "register.cc",
     ],
     hdrs = [
+        "activation_cache.h",
         "hook_handle.h",
+        "model_hook.h",
+        "ready_made.h",
         "register.h",
     ],
     deps = [
         ":call",
+        ":call_numbers",
+        "//base:messages",
+        "//hooks/gradients:tap",
+        "//hooks/intercept:frame",
         "//hooks/intercept:operator_watch",
         "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:c10",
-        "//tree:hookable",
-        "//tree:known_operators",
+        "//third_party:torch",
         "//tree:selection",
     ],
 )
@@ -131,7 +102,6 @@ torchtap_library(
     hdrs = ["call.h"],
     deps = [
         "//hooks/gradients:tap",
-        "//hooks/intercept:call_state",
         "//hooks/intercept:frame",
         "//hooks/intercept:table",
         "//third_party:abseil",
@@ -153,8 +123,7 @@ torchtap_library(
     srcs = ["call_numbers.cc"],
     hdrs = ["call_numbers.h"],
     deps = [
-        "//base/libtorch:backward_pass",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//third_party:c10",
     ],
 )

@@ -5,13 +5,10 @@ torchtap_library(
     hdrs = ["modules.h"],
     visibility = ["//visibility:public"],
     deps = [
-        ":checkpoint",
-        ":checksum",
         ":config",
-        ":devices",
         ":emodule",
         ":esequential",
-        ":summary",
+        ":inspection",
         ":weight_norm",
         "//hooks",  # With interposition.
     ],
@@ -26,7 +23,7 @@ torchtap_library(
     ],
     deps = [
         ":emodule",
-        "//accessor/machinery:submodule_swap",
+        "//accessor/machinery",
         "//third_party:torch",
     ],
 )
@@ -35,34 +32,46 @@ torchtap_library(
     name = "emodule",
     hdrs = ["emodule.h"],
     deps = [
-        ":checkpoint",
-        ":checksum",
         ":config",
-        ":devices",
-        ":summary",
+        ":inspection",
         "//hooks:hook_point",
     ],
 )
 
 torchtap_library(
-    name = "checkpoint",
+    name = "inspection",
     srcs = [
         "checkpoint.cc",
+        "checksum.cc",
+        "devices.cc",
+        "internal/cost_counter.cc",
         "internal/load_whole.cc",
+        "summary.cc",
     ],
     hdrs = [
         "checkpoint.h",
+        "checksum.h",
+        "devices.h",
+        "internal/cost_counter.h",
         "internal/load_whole.h",
+        "summary.h",
     ],
     deps = [
         ":config",
+        "//accessor/machinery",
         "//base:replace_file",
-        "//base/libtorch:module_access",
+        "//base:text_table",
+        "//base/libtorch",
         "//base/libtorch:version_counter",
+        "//hooks:hook_point",
+        "//hooks:register",
+        "//hooks/intercept:operator_watch",
         "//third_party:abseil",
+        "//third_party:c10",
         "//third_party:torch",
+        "//tree:eval_scope",
         "//tree:path",
-        "//tree:snapshot",
+        "//tree:selection",
     ],
 )
 
@@ -74,61 +83,14 @@ torchtap_library(
     ],
     hdrs = ["config.h"],
     deps = [
-        "//accessor/machinery:handles",
+        "//accessor/machinery",
         "//hooks:tensor_fields",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:path",
-        "//tree:snapshot",
+        "//tree:selection",
     ],
     alwayslink = True,
-)
-
-torchtap_library(
-    name = "checksum",
-    srcs = ["checksum.cc"],
-    hdrs = ["checksum.h"],
-    deps = [
-        "//accessor/machinery:lookup",
-        "//third_party:abseil",
-        "//third_party:torch",
-        "//tree:snapshot",
-    ],
-)
-
-torchtap_library(
-    name = "devices",
-    srcs = ["devices.cc"],
-    hdrs = ["devices.h"],
-    deps = [
-        "//accessor/machinery:lookup",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "summary",
-    srcs = [
-        "internal/cost_counter.cc",
-        "summary.cc",
-    ],
-    hdrs = [
-        "internal/cost_counter.h",
-        "summary.h",
-    ],
-    deps = [
-        "//accessor/machinery:handles",
-        "//accessor/machinery:lookup",
-        "//base:text_table",
-        "//base/libtorch:module_access",
-        "//hooks:hook_point",
-        "//hooks:register",
-        "//hooks/intercept:operator_watch",
-        "//third_party:abseil",
-        "//third_party:c10",
-        "//third_party:torch",
-        "//tree:eval_scope",
-    ],
 )
 
 torchtap_library(
@@ -143,16 +105,13 @@ torchtap_library(
     ],
     deps = [
         ":clone_guard",  # Interposes itself.
-        "//accessor/machinery:handles",
-        "//accessor/machinery:lookup",
+        "//accessor/machinery",
         "//accessor/machinery:substitution",
-        "//base/libtorch:module_access",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//hooks:register",
         "//hooks/intercept:table",
         "//third_party:abseil",
         "//third_party:torch",
-        "//tree:hookable",
         "//tree:selection",
     ],
 )
@@ -161,7 +120,7 @@ torchtap_library(
     name = "clone_guard",
     srcs = ["internal/clone_guard.cc"],
     deps = [
-        "//base/libtorch:module_access",
+        "//base/libtorch",
         "//hooks/intercept:interposition",
         "//third_party:torch",
     ],

@@ -1,6 +1,12 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("//tools:rules.bzl", "torchtap_library")
 
+config_setting(
+    name = "sources_apart",
+    define_values = {"torchtap_sources": "apart"},
+    visibility = ["//:project"],
+)
+
 cc_binary(
     name = "report",
     srcs = ["report.cc"],

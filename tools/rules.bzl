@@ -2,10 +2,33 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
-def torchtap_library(name, **kwargs):
-    """A library whose headers are included as "torchtap/<package>/<file>"."""
+def torchtap_library(name, srcs = [], **kwargs):
+    """A library whose headers are included as "torchtap/<package>/<file>".
+
+    Its sources compile as one file, since parsing LibTorch's headers is most of the cost. So no two of
+    them may define the same private name. `--define=torchtap_sources=apart` compiles each by itself.
+
+    Args:
+      name: The target's name.
+      srcs: Its source files, and private headers.
+      **kwargs: Further attributes of cc_library.
+    """
+    sources = [file for file in srcs if file.endswith(".cc")]
+    if len(sources) > 1:
+        native.genrule(
+            name = name + "_joined",
+            srcs = sources,
+            outs = [name + ".joined.cc"],
+            cmd = """for file in $(SRCS); do echo "#line 1 \\"$$file\\""; cat "$$file"; done >$@""",
+            visibility = ["//visibility:private"],
+        )
+        srcs = select({
+            Label("//tools:sources_apart"): srcs,
+            "//conditions:default": [name + ".joined.cc"] + [file for file in srcs if file not in sources],
+        })
     cc_library(
         name = name,
+        srcs = srcs,
         include_prefix = "torchtap",
         # A shared object per target would put LibTorch ahead of our symbols in the link order.
         linkstatic = True,

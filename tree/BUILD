@@ -6,20 +6,39 @@ torchtap_library(
     name = "eval_scope",
     hdrs = ["eval_scope.h"],
     deps = [
-        ":snapshot",
+        ":selection",
         "//third_party:torch",
     ],
 )
 
 torchtap_library(
-    name = "hookable",
-    srcs = ["hookable.cc"],
-    hdrs = ["hookable.h"],
+    name = "selection",
+    srcs = [
+        "hookable.cc",
+        "known_operators.cc",
+        "resolve.cc",
+        "selection.cc",
+        "snapshot.cc",
+    ],
+    hdrs = [
+        "hookable.h",
+        "known_operators.h",
+        "resolve.h",
+        "selection.h",
+        "snapshot.h",
+    ],
     deps = [
         ":known_classes",
-        "//base/libtorch:module_access",
+        ":module_tree",
+        ":operator_path",
+        ":path",
+        ":sheet",
+        "//base:messages",
+        "//base/libtorch",
         "//third_party:abseil",
         "//third_party:c10",
+        "//third_party:re2",
+        "//third_party:torch",
     ],
 )
 
@@ -41,36 +60,6 @@ torchtap_library(
 )
 
 torchtap_library(
-    name = "resolve",
-    srcs = ["resolve.cc"],
-    hdrs = ["resolve.h"],
-    deps = [
-        ":module_tree",
-        ":path",
-        "//base:messages",
-        "//base/libtorch:module_access",
-        "//third_party:abseil",
-    ],
-)
-
-torchtap_library(
-    name = "selection",
-    srcs = ["selection.cc"],
-    hdrs = ["selection.h"],
-    deps = [
-        ":hookable",
-        ":known_operators",
-        ":operator_path",
-        ":resolve",
-        ":sheet",
-        ":snapshot",
-        "//base:messages",
-        "//third_party:abseil",
-        "//third_party:re2",
-    ],
-)
-
-torchtap_library(
     name = "sheet",
     srcs = [
         "sheet.cc",
@@ -82,18 +71,6 @@ torchtap_library(
         ":module_tree",
         ":operator_path",
         "//base:messages",
-        "//third_party:abseil",
-        "//third_party:c10",
-    ],
-)
-
-torchtap_library(
-    name = "snapshot",
-    srcs = ["snapshot.cc"],
-    hdrs = ["snapshot.h"],
-    deps = [
-        ":module_tree",
-        "//base/libtorch:module_access",
         "//third_party:abseil",
         "//third_party:c10",
     ],
@@ -116,17 +93,5 @@ torchtap_library(
     deps = [
         "//base:messages",
         "//third_party:abseil",
-    ],
-)
-
-torchtap_library(
-    name = "known_operators",
-    srcs = ["known_operators.cc"],
-    hdrs = ["known_operators.h"],
-    deps = [
-        ":operator_path",
-        "//base:messages",
-        "//third_party:abseil",
-        "//third_party:torch",
     ],
 )

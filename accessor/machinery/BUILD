@@ -3,19 +3,36 @@ load("//tools:rules.bzl", "torchtap_library")
 package(default_visibility = ["//:accessor_users"])
 
 torchtap_library(
-    name = "submodule_swap",
-    srcs = ["submodule_swap.cc"],
-    hdrs = ["submodule_swap.h"],
+    name = "machinery",
+    srcs = [
+        "handles.cc",
+        "lookup.cc",
+        "named_tensors.cc",
+        "stock_members.cc",
+        "submodule_swap.cc",
+    ],
+    hdrs = [
+        "declarations.h",
+        "handles.h",
+        "lookup.h",
+        "named_tensors.h",
+        "submodule_swap.h",
+    ],
     deps = [
-        ":lookup",
         "//accessor:submodule",
         "//accessor:swap_guard",
+        "//accessor:tensor_map",
+        "//base:messages",
+        "//base/libtorch",
         "//hooks:register",
+        "//hooks:tensor_fields",
         "//hooks/intercept:sequential",
         "//third_party:abseil",
         "//third_party:torch",
-        "//tree:snapshot",
+        "//tree:path",
+        "//tree:selection",
     ],
+    alwayslink = True,
 )
 
 torchtap_library(
@@ -23,51 +40,10 @@ torchtap_library(
     srcs = ["substitution.cc"],
     hdrs = ["substitution.h"],
     deps = [
+        "//base/libtorch",
         "//base/libtorch:dispatch_key",
-        "//base/libtorch:reliance",
         "//base/libtorch:travelling",
         "//third_party:abseil",
         "//third_party:torch",
     ],
-)
-
-torchtap_library(
-    name = "lookup",
-    srcs = [
-        "lookup.cc",
-        "named_tensors.cc",
-    ],
-    hdrs = [
-        "lookup.h",
-        "named_tensors.h",
-    ],
-    deps = [
-        ":handles",
-        "//accessor:tensor_map",
-        "//base:messages",
-        "//base/libtorch:module_access",
-        "//third_party:abseil",
-        "//tree:path",
-        "//tree:resolve",
-        "//tree:snapshot",
-    ],
-)
-
-torchtap_library(
-    name = "handles",
-    srcs = [
-        "handles.cc",
-        "stock_members.cc",
-    ],
-    hdrs = [
-        "declarations.h",
-        "handles.h",
-    ],
-    deps = [
-        "//base/libtorch:module_access",
-        "//hooks:tensor_fields",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-    alwayslink = True,
 )

@@ -3,11 +3,30 @@ load("//tools:rules.bzl", "torchtap_library")
 package(default_visibility = ["//:base_users"])
 
 torchtap_library(
-    name = "module_access",
-    srcs = ["module_access.cc"],
-    hdrs = ["module_access.h"],
+    name = "libtorch",
+    srcs = [
+        "autograd.cc",
+        "backward_pass.cc",
+        "graph_watching.cc",
+        "leaf_observers.cc",
+        "module_access.cc",
+        "reliance.cc",
+        "reliances.cc",
+        "sequential_slots.cc",
+    ],
+    hdrs = [
+        "autograd.h",
+        "backward_pass.h",
+        "graph_watching.h",
+        "leaf_observers.h",
+        "module_access.h",
+        "reliance.h",
+        "sequential_slots.h",
+    ],
     deps = [
+        ":dispatch_key",
         ":private_member",
+        ":travelling",
         "//base:class_name",
         "//third_party:abseil",
         "//third_party:torch",
@@ -20,68 +39,9 @@ torchtap_library(
 )
 
 torchtap_library(
-    name = "leaf_observers",
-    srcs = ["leaf_observers.cc"],
-    hdrs = ["leaf_observers.h"],
-    deps = [
-        ":reliance",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "autograd",
-    srcs = ["autograd.cc"],
-    hdrs = ["autograd.h"],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "backward_pass",
-    srcs = ["backward_pass.cc"],
-    hdrs = ["backward_pass.h"],
-    deps = [
-        ":autograd",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
     name = "dispatch_key",
     hdrs = ["dispatch_key.h"],
     deps = ["//third_party:c10"],
-)
-
-torchtap_library(
-    name = "reliance",
-    srcs = [
-        "reliance.cc",
-        "reliances.cc",
-    ],
-    hdrs = ["reliance.h"],
-    copts = ["-O0"],  # The checks run once, and this file is slow to optimize.
-    deps = [
-        ":autograd",
-        ":backward_pass",
-        ":dispatch_key",
-        ":module_access",
-        ":sequential_slots",
-        ":travelling",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "sequential_slots",
-    srcs = ["sequential_slots.cc"],
-    hdrs = ["sequential_slots.h"],
-    deps = [
-        ":private_member",
-        "//third_party:torch",
-    ],
 )
 
 torchtap_library(
@@ -94,7 +54,7 @@ torchtap_library(
     name = "version_counter",
     hdrs = ["version_counter.h"],
     deps = [
-        ":reliance",
+        ":libtorch",
         "//third_party:torch",
     ],
 )
@@ -108,15 +68,4 @@ torchtap_library(
 torchtap_library(
     name = "loader_access",
     hdrs = ["loader_access.h"],
-)
-
-torchtap_library(
-    name = "graph_watching",
-    srcs = ["graph_watching.cc"],
-    hdrs = ["graph_watching.h"],
-    deps = [
-        ":autograd",
-        ":leaf_observers",
-        "//third_party:torch",
-    ],
 )

@@ -15,7 +15,7 @@ class Tensor;
 namespace torchtap::internal {
 
 // Shows each gradient that is about to be added to the leaf's `grad()`, and what is there already.
-// It lasts at least as long as the result.
+// It lasts as long as the result.
 using AccumulationObserver =
     std::function<void(const at::Tensor& gradient, const at::Tensor& older)>;
 std::shared_ptr<void> before_accumulation(const at::Tensor& leaf, AccumulationObserver observer);

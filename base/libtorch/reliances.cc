@@ -120,7 +120,7 @@ bool function_node_comes_first() {
   return Noting::in_forward && Noting::in_forward == Noting::in_backward;
 }
 
-bool engine() {
+bool engine_order() {
   struct Note : c10::DebugInfoBase {};
   std::string order;
   const auto logged = [&](char name, Tensor tensor) {
@@ -232,7 +232,7 @@ constinit std::array<CheckedOnce, static_cast<size_t>(Reliance::kCount)> relianc
      function_node_comes_first},
     // A backward hook fires when the engine gets to the place of its call, on whichever thread.
     {"gradient hooks", "the engine runs later nodes first, and takes a thread's debug info along",
-     engine},
+     engine_order},
     // A change in place drops a view's node, and the replay is the only notice of that.
     {"gradient hooks on views",
      "a changed view is replayed, and a change's first edge leads to what it overwrote",

@@ -3,59 +3,45 @@ load("//tools:rules.bzl", "torchtap_library")
 package(default_visibility = ["//:callbacks_users"])
 
 torchtap_library(
-    name = "health_check",
+    name = "diagnosis",
     srcs = [
         "health_check.cc",
         "internal/examination.cc",
         "internal/findings.cc",
+        "internal/nan_trail.cc",
         "internal/parameter_history.cc",
+        "internal/tracing.cc",
+        "nan_tracer.cc",
     ],
     hdrs = [
         "exam_plan.h",
         "health_check.h",
         "internal/examination.h",
         "internal/findings.h",
+        "internal/nan_trail.h",
         "internal/parameter_history.h",
+        "internal/tracing.h",
+        "nan_tracer.h",
     ],
     deps = [
         ":rule",
-        ":tracing",
         "//base:messages",
-        "//base/libtorch:graph_watching",
+        "//base/libtorch",
         "//callbacks:callback",
         "//callbacks:torch_calls",
         "//callbacks/diagnosis/rules",
-        "//callbacks/recorders:recorder",
+        "//callbacks/recorders",
         "//callbacks/run_record",
-        "//callbacks/run_record:sample",
         "//hooks:call",
         "//hooks:register",
+        "//hooks/intercept:dispatch",
+        "//hooks/intercept:operator_watch",
         "//records/stats",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:operator_path",
+        "//tree:selection",
         "//tree:sheet",
-    ],
-)
-
-torchtap_library(
-    name = "nan_tracer",
-    srcs = [
-        "internal/nan_trail.cc",
-        "nan_tracer.cc",
-    ],
-    hdrs = [
-        "internal/nan_trail.h",
-        "nan_tracer.h",
-    ],
-    deps = [
-        ":tracing",
-        "//base/libtorch:graph_watching",
-        "//callbacks:state",
-        "//callbacks/recorders:recorder",
-        "//callbacks/run_record:sample",
-        "//hooks:register",
-        "//third_party:abseil",
     ],
 )
 
@@ -75,20 +61,5 @@ torchtap_library(
         "//records:series",
         "//third_party:abseil",
         "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "tracing",
-    srcs = ["internal/tracing.cc"],
-    hdrs = ["internal/tracing.h"],
-    deps = [
-        ":rule",
-        "//base/libtorch:backward_pass",
-        "//hooks/intercept:dispatch",
-        "//hooks/intercept:operator_watch",
-        "//third_party:abseil",
-        "//third_party:torch",
-        "//tree:snapshot",
     ],
 )

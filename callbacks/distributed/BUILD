@@ -14,7 +14,7 @@ torchtap_library(
     visibility = ["//visibility:public"],
     deps = [
         "//records:step_record",
-        "//records/formats:codec",
+        "//records/formats:record_file",
         "//third_party:abseil",
         "//third_party:torch",
     ],

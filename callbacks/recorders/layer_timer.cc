@@ -16,11 +16,7 @@
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
-namespace {
-
-using internal::CallState;
-using internal::Sample;
-using Clock = std::chrono::steady_clock;
+namespace internal {
 
 // A point in time on the host, and on the stream if there is one.
 struct Moment {
@@ -30,10 +26,18 @@ struct Moment {
     event->record(*stream);
   }
 
-  Clock::time_point time = Clock::now();
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
   std::optional<c10::Stream> stream;
   std::shared_ptr<c10::Event> event;
 };
+
+}  // namespace internal
+
+namespace {
+
+using internal::CallState;
+using internal::Moment;
+using internal::Sample;
 
 // Precondition: both events have happened.
 double seconds_between(const Moment& start, const Moment& end) {

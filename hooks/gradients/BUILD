@@ -34,9 +34,8 @@ torchtap_library(
         "tap.h",
     ],
     deps = [
-        "//base/libtorch:autograd",
+        "//base/libtorch",
         "//base/libtorch:dispatch_key",
-        "//base/libtorch:reliance",
         "//base/libtorch:travelling",
         "//third_party:abseil",
         "//third_party:torch",

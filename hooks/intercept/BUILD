@@ -14,11 +14,11 @@ torchtap_library(
     deps = [
         ":dispatch",
         ":table",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//base/libtorch:version_counter",
         "//hooks:hook_point",
         "//third_party:torch",
-        "//tree:hookable",
+        "//tree:selection",
     ],
     alwayslink = True,
 )
@@ -34,13 +34,11 @@ torchtap_library(
         ":dispatch",
         ":table",
         "//base:reclaim",
-        "//base/libtorch:module_access",
-        "//base/libtorch:reliance",
-        "//base/libtorch:sequential_slots",
+        "//base/libtorch",
         "//hooks:tensor_fields",
         "//third_party:abseil",
         "//third_party:torch",
-        "//tree:hookable",
+        "//tree:selection",
     ],
     alwayslink = True,
 )
@@ -62,25 +60,32 @@ torchtap_library(
         ":operator_watch",
         ":table",
         "//base:reclaim",
-        "//base/libtorch:backward_pass",
+        "//base/libtorch",
         "//hooks:call",
         "//hooks/gradients:backward",
         "//hooks/gradients:tap",
         "//third_party:abseil",
         "//third_party:torch",
-        "//tree:hookable",
+        "//tree:selection",
     ],
 )
 
 torchtap_library(
     name = "frame",
-    srcs = ["frame.cc"],
-    hdrs = ["frame.h"],
+    srcs = [
+        "call_state.cc",
+        "frame.cc",
+    ],
+    hdrs = [
+        "call_state.h",
+        "frame.h",
+    ],
     deps = [
-        ":call_state",
-        "//base/libtorch:module_access",
+        "//base:messages",
+        "//base/libtorch",
         "//hooks:tensor_fields",
         "//third_party:abseil",
+        "//third_party:torch",
     ],
 )
 
@@ -97,21 +102,10 @@ torchtap_library(
     ],
     deps = [
         "//base:reclaim",
-        "//base/libtorch:module_access",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//third_party:abseil",
         "//third_party:c10",
         "//tree:operator_path",
-    ],
-)
-
-torchtap_library(
-    name = "call_state",
-    srcs = ["call_state.cc"],
-    hdrs = ["call_state.h"],
-    deps = [
-        "//base:messages",
-        "//third_party:torch",
     ],
 )
 
@@ -120,9 +114,8 @@ torchtap_library(
     srcs = ["operator_watch.cc"],
     hdrs = ["operator_watch.h"],
     deps = [
-        "//base/libtorch:backward_pass",
+        "//base/libtorch",
         "//base/libtorch:dispatch_key",
-        "//base/libtorch:reliance",
         "//third_party:abseil",
         "//third_party:torch",
     ],

@@ -26,7 +26,7 @@ torchtap_library(
     deps = [
         ":formats",
         "//accessor:tensor_map",
-        "//accessor/machinery:lookup",
+        "//accessor/machinery",
         "//base:text_table",
         "//third_party:abseil",
         "//third_party:re2",
@@ -79,7 +79,7 @@ torchtap_library(
         "//third_party:abseil",
         "//third_party:re2",
         "//third_party:torch",
-        "//tree:hookable",
         "//tree:known_classes",
+        "//tree:selection",
     ],
 )

@@ -5,16 +5,18 @@ package(default_visibility = ["//:records_users"])
 torchtap_library(
     name = "record_file",
     srcs = [
+        "codec.cc",
         "record_reader.cc",
         "record_writer.cc",
     ],
     hdrs = [
+        "codec.h",
         "record_reader.h",
         "record_writer.h",
     ],
     deps = [
-        ":codec",
         ":frame_file",
+        ":record_proto",
         "//records:series",
         "//records:step_record",
         "//third_party:abseil",
@@ -43,16 +45,6 @@ torchtap_library(
         "//records:step_record",
         "//third_party:abseil",
         "//third_party:c10",
-    ],
-)
-
-torchtap_library(
-    name = "codec",
-    srcs = ["codec.cc"],
-    hdrs = ["codec.h"],
-    deps = [
-        ":record_proto",
-        "//records:step_record",
     ],
 )
 

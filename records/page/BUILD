@@ -7,17 +7,21 @@ torchtap_library(
     srcs = [
         "html.cc",
         "internal/packing.cc",
+        "page_writer.cc",
     ],
     hdrs = [
         "html.h",
         "internal/packing.h",
+        "page_writer.h",
     ],
     deps = [
         ":script",
         ":style",
         ":template",
+        "//base:forks",
         "//base:replace_file",
         "//records:series",
+        "//records:step_record",
         "//records/formats:text",
         "//third_party:abseil",
         "//third_party:c10",
@@ -33,18 +37,6 @@ torchtap_library(
         "//records:compare",
         "//records/formats:follow",
         "//third_party:c10",
-    ],
-)
-
-torchtap_library(
-    name = "writer",
-    srcs = ["page_writer.cc"],
-    hdrs = ["page_writer.h"],
-    deps = [
-        ":page",
-        "//base:forks",
-        "//records:series",
-        "//records:step_record",
     ],
 )
 

@@ -16,7 +16,7 @@ torchtap_library(
         ":kernels",
         ":on_device",
         ":tally",
-        "//base/libtorch:reliance",
+        "//base/libtorch",
         "//records:summaries",
         "//third_party:abseil",
         "//third_party:torch",
@@ -27,26 +27,20 @@ torchtap_library(
 torchtap_library(
     name = "on_device",
     srcs = [
+        "collector.cc",
         "internal/dense_values.cc",
         "on_device.cc",
         "with_aten.cc",
     ],
     hdrs = [
+        "collector.h",
         "internal/dense_values.h",
         "on_device.h",
     ],
     deps = [
-        ":collector",
         ":tally",
         "//third_party:torch",
     ],
-)
-
-torchtap_library(
-    name = "collector",
-    srcs = ["collector.cc"],
-    hdrs = ["collector.h"],
-    deps = ["//third_party:torch"],
 )
 
 torchtap_library(

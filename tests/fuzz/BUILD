@@ -29,7 +29,6 @@ torchtap_library(
     hdrs = ["records.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//records/formats:codec",
         "//records/formats:frame_file",
         "//records/formats:record_file",
         "//records/page",

@@ -20,7 +20,7 @@ namespace {
 using torch::optim::Optimizer;
 
 template <typename T>
-concept Tensors =
+concept TensorSequence =
     std::same_as<T, std::deque<at::Tensor>> || std::same_as<T, std::vector<at::Tensor>>;
 template <typename T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
@@ -31,7 +31,7 @@ void put(State& state, const std::string& key, const T& value) {
   if constexpr (Optional<T>) {
     state.set(key + "/present", value.has_value());
     if (value) put(state, key, *value);
-  } else if constexpr (Tensors<T>) {
+  } else if constexpr (TensorSequence<T>) {
     state.set(key, value.size());
     for (size_t i = 0; i < value.size(); ++i) state.set(absl::StrCat(key, "/", i), value[i]);
   } else if constexpr (std::same_as<T, Pair>) {
@@ -46,7 +46,7 @@ void get(const State& state, const std::string& key, c10::Device device, T& valu
   if constexpr (Optional<T>) {
     value.reset();
     if (state.integer(key + "/present") != 0) get(state, key, device, value.emplace());
-  } else if constexpr (Tensors<T>) {
+  } else if constexpr (TensorSequence<T>) {
     value.resize(state.integer(key));
     for (size_t i = 0; i < value.size(); ++i)
       get(state, absl::StrCat(key, "/", i), device, value[i]);

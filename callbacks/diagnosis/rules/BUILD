@@ -7,7 +7,7 @@ torchtap_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//base/libtorch:graph_watching",
+        "//base/libtorch",
         "//callbacks/diagnosis:rule",
         "//third_party:abseil",
         "//third_party:torch",

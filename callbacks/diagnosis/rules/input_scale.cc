@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kLargestSize = 20;  // The root of the mean square.
 constexpr double kSmallestPeak = 0.01;
-constexpr int kExams = 3;
+constexpr int kInputExams = 3;
 constexpr size_t kInputsMeasured = 4;
 
 class InputScale final : public HealthRule {
@@ -41,7 +41,7 @@ class InputScale final : public HealthRule {
 
   void judge(Evidence& evidence) override {
     for (const auto& [place, stats, exams, odd] : inputs_) {
-      if (odd == 0 || odd < exams || (exams < kExams && !evidence.is_last)) continue;
+      if (odd == 0 || odd < exams || (exams < kInputExams && !evidence.is_last)) continue;
       evidence.report(
           {"input-scale", place,
            absl::StrFormat("gets inputs from %.3g to %.3g, with mean %.3g and deviation %.3g",
@@ -49,7 +49,7 @@ class InputScale final : public HealthRule {
            "Initial weights and learning rates suit inputs near 1, so the data is probably not "
            "normalized, or divided twice. Scale each feature to mean 0 and deviation 1."});
     }
-    is_done_ = inputs_[0].exams >= kExams;
+    is_done_ = inputs_[0].exams >= kInputExams;
   }
 
  private:

@@ -10,14 +10,14 @@ namespace torchtap::internal {
 namespace {
 
 // Accumulation by hand rarely takes longer.
-constexpr int64_t kSteps = 127, kStepsAtTheEnd = 7;
+constexpr int64_t kStillSteps = 127, kStillStepsAtTheEnd = 7;
 // A smaller step may be lost to rounding in a float.
 constexpr double kVisible = 1e-7;
 
 class NotUpdated final : public HealthRule {
  public:
   void judge(Evidence& evidence) override {
-    if (evidence.steps < (evidence.is_last ? kStepsAtTheEnd : kSteps)) return;
+    if (evidence.steps < (evidence.is_last ? kStillStepsAtTheEnd : kStillSteps)) return;
     std::set<std::pair<int, int>> moving;
     for (const ParameterFacts& facts : evidence.parameters) {
       if (facts.changes > 0) moving.emplace(facts.optimizer, facts.group);

@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kSpread = 1e-5;
 // A job may average its weights only every few steps.
-constexpr int kExams = 7;
+constexpr int kDriftingExams = 7;
 
 class RanksDiverged final : public HealthRule {
  public:
@@ -17,7 +17,8 @@ class RanksDiverged final : public HealthRule {
     for (size_t i = 0; i < streaks_.size(); ++i) {
       const ParameterFacts& facts = evidence.parameters[i];
       if (evidence.is_exam) streaks_[i] = facts.spread > kSpread ? streaks_[i] + 1 : 0;
-      if (streaks_[i] < (evidence.is_last && streaks_[i] + 1 >= facts.exams ? 2 : kExams)) continue;
+      if (streaks_[i] < (evidence.is_last && streaks_[i] + 1 >= facts.exams ? 2 : kDriftingExams))
+        continue;
       evidence.report(
           {"ranks-diverged", facts.place,
            absl::StrFormat("differs between the ranks: the sums of '%s' are %.2g of its norm apart",

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kInputsKept = 256;
 constexpr int64_t kElementsKept = 4096;
 // Some methods take several steps on each batch.
-constexpr int64_t kSteps = 30, kStepsAtTheEnd = 7;
+constexpr int64_t kSameSteps = 30, kSameStepsAtTheEnd = 7;
 
 class SameBatch final : public HealthRule {
  public:
@@ -58,7 +58,7 @@ class SameBatch final : public HealthRule {
     const bool trains =
         std::ranges::any_of(evidence.parameters, [](const auto& each) { return each.changes > 0; });
     if (!trains || evidence.is_full_batch || exams_ < 4 ||
-        until_ - since_ < (evidence.is_last ? kStepsAtTheEnd : kSteps))
+        until_ - since_ < (evidence.is_last ? kSameStepsAtTheEnd : kSameSteps))
       return;
     evidence.report(
         {"same-batch", place_,

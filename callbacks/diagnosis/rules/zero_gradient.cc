@@ -13,12 +13,12 @@
 namespace torchtap::internal {
 namespace {
 
-constexpr int kExams = 5, kChanges = 4;
+constexpr int kZeroExams = 5, kChanges = 4;
 
 class ZeroGradient final : public HealthRule {
  public:
   void end_exam(Exam& exam) override {
-    if (exam.phase != Phase::kTrain || ++exams_ > kExams) return;
+    if (exam.phase != Phase::kTrain || ++exams_ > kZeroExams) return;
     const Trace& trace = exam.trace;
     const std::vector<bool> feeds_loss = trace.feeding_loss();
     const std::vector<int> first_use = trace.first_uses();
@@ -49,7 +49,8 @@ class ZeroGradient final : public HealthRule {
     std::multimap<int, const ParameterFacts*, std::greater<>> blocked;
     for (const auto& [index, use] : uses_) {
       const ParameterFacts& facts = all[index];
-      if (facts.is_in_model && facts.gradients >= kExams && !learning.contains(facts.place.module))
+      if (facts.is_in_model && facts.gradients >= kZeroExams &&
+          !learning.contains(facts.place.module))
         blocked.emplace(use, &facts);
     }
     // A model that has converged may have no gradient at all.
