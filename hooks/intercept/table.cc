@@ -4,13 +4,12 @@
 // 1. A bucket and a list of hooks never change once they are published. A writer, under the one
 //    lock, publishes a changed copy and retires the old one.
 // 2. What is retired is freed only when no ReadScope from before is left (base/reclaim.h). So a
-// call
-//    runs the hooks that its module had when it began, and a hook may remove itself.
+//    call runs the hooks that its module had when it began, and a hook may remove itself.
 // 3. An empty bucket is null, which is all that a module without hooks reads.
 // 4. An entry belongs to an address and a mark. A new module at a dead one's address has another
 //    mark, and so inherits nothing.
-// 5. Freeing a hook runs a user's destructor, which may use the table. So it happens outside the
-// lock.
+// 5. Freeing a hook runs a user's destructor, which may use the table. So it happens outside
+//    the lock.
 
 #include "torchtap/hooks/intercept/table.h"
 

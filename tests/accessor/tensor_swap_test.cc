@@ -47,6 +47,8 @@ TEST_F(Swap, ForwardTheMemberAndTheRegistryAgree) {
   const Tensor w = weight(3).requires_grad_();
   EXPECT_TRUE(members.swap_tensor(" [0] . weight ", w).is_same(before));
   EXPECT_TRUE(fc->weight.is_same(w) && net.named_parameters()["fc.weight"].is_same(w));
+  const auto both = members.get_tensors({"head.weight", "fc.weight"});
+  EXPECT_TRUE(both.at(0).is_same(head->weight) && both.at(1).is_same(w));
   fc(floats({4})).backward();
   EXPECT_TRUE(same(w.grad(), weight(4)));
   EXPECT_FALSE(before.grad().defined());

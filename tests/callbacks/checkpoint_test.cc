@@ -324,6 +324,26 @@ TEST_F(Checkpoints, OneMayJoinAWatchedRunBeforeItsFirstBatch) {
   for (const Point& point : seen) EXPECT_EQ(point.value, point.step);
 }
 
+TEST_F(Checkpoints, OneThatIsAskedForIsWhereTheNextRunStarts) {
+  nn::Linear net = scale_by(1);
+  CallbackList list;
+  auto& saver = list.add<Checkpointer>(CheckpointerOptions(out_).every(100));
+  {
+    auto run = list.run(*net);
+    EXPECT_FALSE(saver.resumed_from());
+    for (int step = 0; step < 4; ++step) {
+      auto batch = run.batch();
+      net->weight.detach().fill_(step);
+      if (step == 1) saver.save_soon();
+    }
+  }
+  fs::remove(out_ / "step-000000004.ttckpt");
+  auto run = list.run(*net);
+  EXPECT_EQ(saver.resumed_from(), out_ / "step-000000002.ttckpt");
+  EXPECT_EQ(run.context().step(), 2);
+  EXPECT_EQ(net->weight.item<float>(), 1);
+}
+
 TEST_F(Checkpoints, AStoppedRunStaysSoAndALimitMayBeRaised) {
   const auto steps_of = [&](int64_t limit, int64_t patience) {
     nn::Linear net = scale_by(0);

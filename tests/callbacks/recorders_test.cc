@@ -160,6 +160,9 @@ TEST_F(Recording, RunsUsersFunctions) {
   EXPECT_THAT(watch.fields(), ElementsAre("mean", "gain"));
   EXPECT_EQ(watch.series("2", kForward, "gain").at(0).value, 3);
   EXPECT_FLOAT_EQ(watch.series("2", kBackward, "gain").at(0).value, 1.0 / 3);
+  EXPECT_ERROR(watch.remove_function("gian"), "no function named 'gian'", "'gain'");
+  watch.remove_function("gain");
+  EXPECT_THAT(watch.function_names(), ElementsAre("note"));
   watch.clear_functions();
   train(1);
   EXPECT_THAT(watch.fields(), ElementsAre("mean"));

@@ -7,11 +7,18 @@ load("//tools:rules.bzl", "torchtap_test")
     )
     for name in [
         "allocation",
-        "backward",
         "forward",
         "ready_made",
     ]
 ]
+
+torchtap_test(
+    name = "backward_test",
+    deps = [
+        "//hooks",
+        "//tests/real_programs:habits",
+    ],
+)
 
 torchtap_test(
     name = "core_test",

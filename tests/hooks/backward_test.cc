@@ -10,21 +10,11 @@
 #include <torch/utils.h>
 
 #include "torchtap/hooks/hooks.h"
+#include "torchtap/tests/real_programs/habits.h"
 #include "torchtap/tests/support.h"
 
 namespace torchtap {
 namespace {
-
-using Tensors = std::vector<Tensor>;
-
-struct Lambda : nn::Module {
-  explicit Lambda(std::function<Tensors(Tensors)> body) : body(std::move(body)) {}
-  Tensors forward(Tensors inputs) {
-    TORCHTAP_HOOK_POINT(inputs);
-    return body(std::move(inputs));
-  }
-  std::function<Tensors(Tensors)> body;
-};
 
 // Keeps the gradients of the latest call.
 struct Spy {
@@ -43,8 +33,6 @@ struct Spy {
   Tensors in, out;
   HookHandle handle;
 };
-
-Tensor variable(std::initializer_list<float> values) { return floats(values).requires_grad_(); }
 
 TEST(BackwardHook, GivesEachInputItsOwnShareInOrder) {
   Lambda add([](Tensors x) { return Tensors{x[0] + 2 * x[1] + 3 * x[2]}; });

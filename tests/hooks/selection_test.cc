@@ -149,6 +149,12 @@ TEST(Path, ResolvesEverySpelling) {
   EXPECT_ERROR(resolve(root, "[99999999999999999999]"), "64-bit");
 }
 
+TEST(Sheets, ASharedModuleMatchesByAnyOfItsPaths) {
+  const ModuleTree tree = {
+      {{"", "Box", 0, 0}, {"a", "Linear", 0, 1}, {"b", "Linear", 0, 1}, {"c", "Linear", 0, 3}}};
+  EXPECT_THAT(Sheet("#b").match_modules(tree), ElementsAre(false, true, true, false));
+}
+
 TEST(Parsers, AcceptOrRefuseSeededNoise) {
   const std::vector<std::string> tokens = {"a", "0", "-1", ".", "[", "]", "<", ">",  "'",    "\\",
                                            ":", " ", "#",  "*", ",", ";", "(", "\n", "root", "Box"};

@@ -1,10 +1,9 @@
 // Needs the flag that tests/platforms/run_older_libtorch sets.
 
 #include <dlfcn.h>
+#include <google/protobuf/descriptor.h>
 
 #include <filesystem>
-
-#include <google/protobuf/descriptor.h>
 
 #include "torchtap/callbacks/watch.h"
 #include "torchtap/records/formats/record_reader.h"
