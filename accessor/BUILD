@@ -1,11 +1,10 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
 package(default_visibility = ["//:accessor_users"])
 
-torchtap_library(
+torchtap_public(
     name = "accessor",
     hdrs = ["accessor.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":functional_call",
         ":members",

@@ -19,6 +19,8 @@ cc_binary(
         "//callbacks",
         "//hooks",
         "//modules",
+        "//third_party:highway",
+        "//third_party:torch",
     ],
 )
 

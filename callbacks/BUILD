@@ -1,11 +1,10 @@
 load("//tools:moved_headers.bzl", "moved_headers")
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
 package(default_visibility = ["//:callbacks_users"])
 
-torchtap_library(
+torchtap_public(
     name = "callbacks",
-    visibility = ["//visibility:public"],
     deps = [
         ":core",
         "//hooks",
@@ -13,10 +12,9 @@ torchtap_library(
 )
 
 # The same API on //hooks:core, without interposition.
-torchtap_library(
+torchtap_public(
     name = "core",
     hdrs = ["callbacks.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":callback",
         ":loop",

@@ -1,12 +1,11 @@
 load("//tools:moved_headers.bzl", "moved_headers")
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
 package(default_visibility = ["//:hooks_users"])
 
 # Hooks, with stock layers intercepted by symbol interposition. Needs ELF and a shared LibTorch.
-torchtap_library(
+torchtap_public(
     name = "hooks",
-    visibility = ["//visibility:public"],
     deps = [
         ":core",
         "//hooks/intercept:interposition",
@@ -14,13 +13,12 @@ torchtap_library(
 )
 
 # The same API without interposition: stock layers need tt::Hooked<T>.
-torchtap_library(
+torchtap_public(
     name = "core",
     hdrs = [
         "hooks.h",
         "state_manager.h",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         ":call",
         ":hook_point",
@@ -33,13 +31,12 @@ torchtap_library(
 )
 
 # What hookable_cc_library adds to a target. Sources from the instrumenting tool need it.
-torchtap_library(
+torchtap_public(
     name = "instrumented",
     hdrs = [
         "heir.h",
         "instrumented.h",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         ":hook_point",
         ":hooks",

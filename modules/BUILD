@@ -1,9 +1,8 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
-torchtap_library(
+torchtap_public(
     name = "modules",
     hdrs = ["modules.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":config",
         ":emodule",

@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
 package(default_visibility = ["//:records_users"])
 
@@ -73,10 +73,9 @@ torchtap_library(
     ],
 )
 
-torchtap_library(
+torchtap_public(
     name = "records",
     hdrs = ["reading.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":compare",
         ":series",

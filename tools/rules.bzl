@@ -1,6 +1,7 @@
 """The conventions that every C++ target of torchtap follows."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//third_party:exports.bzl", "exporting_library")
 
 def torchtap_library(name, srcs = [], **kwargs):
     """A library whose headers are included as "torchtap/<package>/<file>".
@@ -35,6 +36,11 @@ def torchtap_library(name, srcs = [], **kwargs):
         strip_include_prefix = "/",
         **kwargs
     )
+
+def torchtap_public(name, **kwargs):
+    """A public `torchtap_library`, whose users may include every header that it brings."""
+    torchtap_library(name = name + "_own", visibility = ["//visibility:private"], **kwargs)
+    exporting_library(name = name, deps = [name + "_own"], of_torchtap = True)
 
 def torchtap_test(name, deps, copts = ["-O0"], size = "small", **kwargs):
     """A GoogleTest program from `<name>.cc`. Its own code is unoptimized, to compile sooner."""

@@ -1,7 +1,7 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_public")
 
 # Apart from //callbacks, because it needs a LibTorch that was built with c10d.
-torchtap_library(
+torchtap_public(
     name = "distributed",
     srcs = [
         "internal/merger.cc",
@@ -11,7 +11,6 @@ torchtap_library(
         "internal/merger.h",
         "ranks.h",
     ],
-    visibility = ["//visibility:public"],
     deps = [
         "//records:step_record",
         "//records/formats:record_file",

@@ -1,11 +1,10 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "torchtap_library", "torchtap_public")
 
 package(default_visibility = ["//:modules_users"])
 
-torchtap_library(
+torchtap_public(
     name = "python",
     hdrs = ["python.h"],
-    visibility = ["//visibility:public"],
     deps = [
         ":scripted",
         ":state_dict",

@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//hooks",
         "//modules",
+        "//third_party:torch",
     ],
 )
 

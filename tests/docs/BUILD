@@ -32,5 +32,6 @@ cc_test(
         "//modules/python",
         "//records",
         "//third_party:gtest",
+        "//third_party:torch",
     ],
 )

@@ -17,7 +17,10 @@ hookable_cc_library(
     hdrs = ["models.h"],
     copts = ["-O0"],
     methods = ["encode"],
-    deps = [":base"],
+    deps = [
+        ":base",
+        "//third_party:torch",
+    ],
 )
 
 torchtap_test(

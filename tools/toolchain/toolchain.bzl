@@ -51,7 +51,7 @@ _TARGET = "x86_64-conda-linux-gnu"
 _WARNINGS = ["-Wall", "-Wextra", "-Wnon-virtual-dtor", "-Wimplicit-fallthrough", "-Werror"]
 
 def _write_module_map(ctx, folders):
-    """For `layering_check`: the prebuilt headers, which every target may include."""
+    """For `layering_check`: the system's headers, which every target may include."""
     found = ctx.execute(["find", "-L"] + folders + ["-type", "f", "-path", "*/include/*", "-printf", 'textual header "%p"\\n'])
     ctx.file("system.modulemap", 'module "crosstool" [system] {\n%s}\n' % found.stdout)
 
@@ -73,7 +73,7 @@ def _toolchain_impl(ctx):
             "--sysroot=%s/%s/sysroot" % (prefix, _TARGET),
         ]
         linker = ["--ld-path=" + tool_paths["ld"]]
-        _write_module_map(ctx, [prefix + "/include", prefix + "/lib/gcc", "%s/%s/sysroot/usr/include" % (prefix, _TARGET), clang + "/lib/clang"])
+        _write_module_map(ctx, [prefix + "/lib/gcc", "%s/%s/sysroot/usr/include" % (prefix, _TARGET), clang + "/lib/clang"])
     else:
         # The warning misfires inside LibTorch's headers.
         driver = ["-fno-canonical-system-headers", "-Wno-maybe-uninitialized"]
