@@ -3,12 +3,14 @@ load("//tools:rules.bzl", "torchtap_library")
 torchtap_library(
     name = "support",
     testonly = True,
+    srcs = ["leaks.cc"],
     hdrs = ["support.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//third_party:gtest",
         "//third_party:torch",
     ],
+    alwayslink = True,
 )
 
 torchtap_library(
