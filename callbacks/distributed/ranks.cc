@@ -1,6 +1,7 @@
 #include "torchtap/callbacks/distributed/ranks.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -44,6 +45,17 @@ std::string first_difference(const std::string& a, const std::string& b) {
   const auto [l, r] = std::ranges::mismatch(left, right);
   return c10::str("[", l == left.end() ? "no more modules" : *l, "] against [",
                   r == right.end() ? "no more modules" : *r, "]");
+}
+
+// Gloo's write to a dead rank raises SIGPIPE, which by default ends the process without a word.
+// Unlike ignoring the signal, a handler does not pass on to the programs that this one starts.
+void survive_broken_connections() {
+  struct sigaction action = {};
+  sigaction(SIGPIPE, nullptr, &action);
+  if (action.sa_handler != SIG_DFL) return;
+  action.sa_handler = [](int /*signal*/) {};
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGPIPE, &action, nullptr);
 }
 
 class BackendRanks : public Reducer {
@@ -174,6 +186,7 @@ class BackendRanks : public Reducer {
 std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
                                   c10::Device device) {
   TORCH_CHECK(backend, "ranks_of needs a backend.");
+  survive_broken_connections();
   return std::make_shared<BackendRanks>(backend, device);
 }
 

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include <ATen/Parallel.h>
 #include <torch/optim/sgd.h>
 
@@ -77,6 +79,17 @@ TEST(Ranks, MergeIntoTheStatisticsOfTheWholeBatch) {
               whole.histograms("", Direction::kBackward).at(1).histogram);
     EXPECT_EQ(merged.series("", Direction::kForward, std::string(5000, 'r')).at(0).value, 0.5);
     EXPECT_EQ(std::filesystem::exists(file), ranks->rank() == 0);
+  });
+}
+
+TEST(Ranks, AWriteToABrokenConnectionFailsAndDoesNotKill) {
+  std::signal(SIGPIPE, SIG_DFL);
+  on_two_ranks([](const auto& /*ranks*/, nn::Linear& /*net*/) {
+    std::array<int, 2> ends = {};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    ::close(ends[0]);
+    EXPECT_EQ(write(ends[1], "x", 1), -1);
+    ::close(ends[1]);
   });
 }
 
