@@ -27,7 +27,8 @@ class Backend;
 
 namespace torchtap {
 
-// `device` is where the backend wants its tensors: this rank's GPU for NCCL.
+// `device` is where the backend wants its tensors: this rank's GPU for NCCL. Unless the program
+// handles SIGPIPE, that signal gets an empty handler, so that a dead rank gives an error.
 std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
                                   c10::Device device = c10::kCPU);
 
