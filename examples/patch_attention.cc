@@ -40,7 +40,9 @@ void train(examples::Finder& net) {
     optimizer.zero_grad();
     torch::cross_entropy_loss(net(task.marking(task.answer)), task.answer).backward();
     optimizer.step();
-    if (step == 200) kept = torch::one_hot(reads.norm(2, {0, 2}).argmax(), kHeads).unsqueeze(1);
+    if (step == 200)
+      kept = torch::one_hot(reads.square().sum(torch::IntArrayRef{0, 2}).argmax(), kHeads)
+                 .unsqueeze(1);
     reads.mul_(kept);
   }
 }

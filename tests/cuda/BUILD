@@ -14,10 +14,7 @@ torchtap_library(
 
 torchtap_test(
     name = "compile_test",
-    deps = [
-        "//records/stats/cuda",
-        "//records/stats/cuda:compile",
-    ],
+    deps = ["//records/stats/cuda:compile"],
 )
 
 cc_binary(
