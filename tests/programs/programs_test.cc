@@ -96,7 +96,7 @@ TEST(Instrument, WritesCopiesOrEditsInPlaceOnce) {
 TEST(Report, LoadsNoneOfLibTorchButC10) {
   const std::string libraries = run("ldd tools/report");
   EXPECT_THAT(libraries, HasSubstr("libc10"));
-  EXPECT_THAT(libraries, Not(HasSubstr("libtorch")));
+  EXPECT_THAT(libraries, Not(HasSubstr("\tlibtorch")));  // A folder may have that name too.
 }
 
 TEST(Train, NamesAMissingOrTruncatedFile) {
