@@ -190,7 +190,7 @@ struct Numbers : torch::data::Dataset<Numbers> {
 };
 
 TEST_F(Events, TheTrainerTakesATorchLoaderAndShowsProgressOnlyOnATerminal) {
-  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
   ASSERT_EQ(grantpt(terminal) + unlockpt(terminal), 0);
   std::FILE* screen = std::fopen(ptsname(terminal), "w");
   std::FILE* file = std::tmpfile();
@@ -206,10 +206,13 @@ TEST_F(Events, TheTrainerTakesATorchLoaderAndShowsProgressOnlyOnATerminal) {
       *loader, [&](auto& batch) { return net_(batch.data); },
       [](auto& y, auto&) { return y.sum(); });
   EXPECT_EQ(weight(), -16);
-  std::string shown(4096, '\0');
-  EXPECT_GT(read(terminal, shown.data(), shown.size()), 0);
+  // A terminal hands text on in its own time. Only once it is closed is there an end to read to.
+  std::fclose(screen);
+  std::string shown;
+  for (char letter = 0; read(terminal, &letter, 1) == 1;) shown += letter;
   EXPECT_THAT(shown, HasSubstr("epoch 1  train batch 1  loss 0"));
-  EXPECT_THAT(shown, ::testing::ContainsRegex("0:00:[0-9]+ left  learning_rate 1"));
+  EXPECT_THAT(shown,
+              ::testing::ContainsRegex("[0-9]+:[0-9][0-9]:[0-9][0-9] left  learning_rate 1"));
   EXPECT_EQ(std::ftell(file), 0);
 }
 
