@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "TOOL_COPTS", "torchtap_library")
 
 package(default_visibility = ["//:base_users"])
 
@@ -46,10 +46,18 @@ torchtap_library(
 )
 
 torchtap_library(
+    name = "whole_file",
+    srcs = ["whole_file.cc"],
+    hdrs = ["whole_file.h"],
+    copts = TOOL_COPTS,
+)
+
+torchtap_library(
     name = "replace_file",
     srcs = ["replace_file.cc"],
     hdrs = ["replace_file.h"],
     deps = [
+        ":whole_file",
         "//third_party:abseil",
         "//third_party:c10",
     ],

@@ -3,6 +3,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("//third_party:exports.bzl", "exporting_library")
 
+# For what a build runs itself, since a user's --cxxopt does not reach that.
+TOOL_COPTS = ["-std=c++20"]
+
 def torchtap_library(name, srcs = [], **kwargs):
     """A library whose headers are included as "torchtap/<package>/<file>".
 

@@ -1,17 +1,17 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
-load("//tools:rules.bzl", "torchtap_library")
+load("//tools:rules.bzl", "TOOL_COPTS", "torchtap_library")
 
 package(default_visibility = ["//:hooks_users"])
-
-# A user's --cxxopt does not reach the tools of a build.
-COPTS = ["-std=c++20"]
 
 cc_binary(
     name = "instrument",
     srcs = ["main.cc"],
-    copts = COPTS,
+    copts = TOOL_COPTS,
     visibility = ["//visibility:public"],
-    deps = [":rewrite"],
+    deps = [
+        ":rewrite",
+        "//base:whole_file",
+    ],
 )
 
 torchtap_library(
@@ -28,5 +28,5 @@ torchtap_library(
         "rewrite.h",
         "tokens.h",
     ],
-    copts = COPTS,
+    copts = TOOL_COPTS,
 )

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "torchtap/base/whole_file.h"
 #include "torchtap/hooks/instrument/rewrite.h"
 
 namespace torchtap::instrument {
@@ -44,19 +45,11 @@ std::string read(const fs::path& path) {
 }
 
 // A file that is already right keeps its time, so that nothing is rebuilt.
-void write(fs::path path, const std::string& text) {
-  const bool exists = fs::exists(path);
-  if (exists && read(path) == text) return;
-  path = fs::weakly_canonical(fs::absolute(path));
-  fs::create_directories(path.parent_path());
-  const fs::path beside = path.string() + ".instrumenting";
-  std::ofstream out(beside, std::ios::binary);
-  out << text;
-  out.close();
-  if (out.fail()) fs::remove(beside);
-  check(!out.fail(), "Cannot write '" + path.string() + "'.");
-  if (exists) fs::permissions(beside, fs::status(path).permissions());
-  fs::rename(beside, path);
+void write(const fs::path& path, const std::string& text) {
+  if (fs::exists(path) && read(path) == text) return;
+  const std::error_code error =
+      internal::write_whole_file(path, [&](internal::ByteSink sink) { sink(text); });
+  check(!error, "Cannot write '" + path.string() + "': " + error.message() + ".");
 }
 
 bool is_below(const fs::path& path, const fs::path& folder) {

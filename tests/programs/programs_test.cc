@@ -87,6 +87,14 @@ TEST(Instrument, WritesCopiesOrEditsInPlaceOnce) {
   EXPECT_THAT(once, HasSubstr("TORCHTAP_ENTER((go))"));
   EXPECT_EQ(run(edit), once);
   EXPECT_EQ(run("stat -c %a $T/src/a/m.h"), "640\n");
+  EXPECT_THAT(
+      run("echo 'struct C : B { int forward() { return 1; } };' > $T/src/c.h; trap '' XFSZ; "
+          "ulimit -f 0; " +
+              tool + "--in-place $T/src/c.h",
+          2),
+      HasSubstr("c.h': File too large"));
+  EXPECT_EQ(run("ls -A $T/src && cat $T/src/c.h"),
+            "a\nc.h\nnotes.txt\nstruct C : B { int forward() { return 1; } };\n");
   EXPECT_THAT(run(tool + "--in-place $T/none.h", 2), HasSubstr("no file"));
   EXPECT_THAT(run(tool + "--out=$T/src $T/src", 2), HasSubstr("error"));
   EXPECT_THAT(run(tool + "--in-place --methods=A::go $T/src", 2), HasSubstr("without class"));
