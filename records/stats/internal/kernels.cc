@@ -26,6 +26,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Doubles = hn::ScalableTag<double>;
+using Counts = hn::ScalableTag<uint32_t>;
 
 // Short enough for float sums of squares to stay accurate, and to be read again from L1.
 constexpr size_t kBlock = 4096;
@@ -98,42 +99,56 @@ HWY_INLINE void prefetch_next_page(const void* data, size_t bytes) {
   for (size_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(data) + 4096 + i);
 }
 
-struct Lanes {
-  hn::Vec<Floats> squares, low, high;
-  hn::Vec<Doubles> sums;
-};
-
+// In double, because a mean near zero would lose all its digits in float. `x` is `load(data)`.
 template <typename T>
-HWY_INLINE void accumulate(const T* data, Lanes& to, size_t& zeros) {
-  const Floats f;
+HWY_INLINE hn::Vec<Doubles> add_halves(const T* data, hn::Vec<Floats> x) {
   const Doubles d;
-  const auto x = load(data);
-  // The sum is in double, because a mean near zero would lose all its digits in float.
   if constexpr (std::is_same_v<T, float>) {
-    const hn::Rebind<float, Doubles> half;
-    to.sums = hn::Add(to.sums, hn::Add(hn::PromoteTo(d, hn::LoadU(half, data)),
-                                       hn::PromoteTo(d, hn::LoadU(half, data + hn::Lanes(d)))));
+    const hn::Rebind<float, Doubles> half;  // Widening from memory spares a shuffle.
+    return hn::Add(hn::PromoteTo(d, hn::LoadU(half, data)),
+                   hn::PromoteTo(d, hn::LoadU(half, data + hn::Lanes(d))));
   } else {
-    to.sums = hn::Add(to.sums, hn::Add(hn::PromoteLowerTo(d, x), hn::PromoteUpperTo(d, x)));
+    return hn::Add(hn::PromoteLowerTo(d, x), hn::PromoteUpperTo(d, x));
   }
-  to.squares = hn::MulAdd(x, x, to.squares);
-  to.low = hn::Min(to.low, x);
-  to.high = hn::Max(to.high, x);
-  zeros += hn::CountTrue(f, hn::Eq(x, hn::Zero(f)));
 }
 
-template <typename T>
-double squares_about(float centre, const T* data, size_t size) {
-  const Floats f;
-  auto even = hn::Zero(f);
-  auto odd = hn::Zero(f);
-  for (size_t i = 0; i < size; i += 2 * hn::Lanes(f)) {
-    const auto a = hn::Sub(load(data + i), hn::Set(f, centre));
-    const auto b = hn::Sub(load(data + i + hn::Lanes(f)), hn::Set(f, centre));
-    even = hn::MulAdd(a, a, even);
-    odd = hn::MulAdd(b, b, odd);
+// Four chains, so that none waits for its own last sum, or grows long enough to lose digits.
+struct Squares {
+  HWY_INLINE void add(hn::Vec<Floats> w, hn::Vec<Floats> x, hn::Vec<Floats> y, hn::Vec<Floats> z) {
+    a = hn::MulAdd(w, w, a);
+    b = hn::MulAdd(x, x, b);
+    c = hn::MulAdd(y, y, c);
+    d = hn::MulAdd(z, z, d);
   }
-  return hn::ReduceSum(f, hn::Add(even, odd));
+  HWY_INLINE double total() const {
+    return hn::ReduceSum(Floats(), hn::Add(hn::Add(a, b), hn::Add(c, d)));
+  }
+
+  hn::Vec<Floats> a, b, c, d;
+};
+
+HWY_INLINE Squares no_squares() {
+  const auto zero = hn::Zero(Floats());
+  return {zero, zero, zero, zero};
+}
+
+// Precondition: `size` is a multiple of four vectors.
+template <typename T>
+HWY_INLINE double squares_about(float centre, const T* data, size_t size) {
+  const Floats f;
+  const size_t lanes = hn::Lanes(f);
+  const auto c = hn::Set(f, centre);
+  Squares squares = no_squares();
+  for (const T* at = data; at < data + size; at += 4 * lanes) {
+    squares.add(hn::Sub(load(at), c), hn::Sub(load(at + lanes), c),
+                hn::Sub(load(at + (2 * lanes)), c), hn::Sub(load(at + (3 * lanes)), c));
+  }
+  return squares.total();
+}
+
+HWY_INLINE hn::Vec<Counts> count_zeros(hn::Vec<Counts> counts, hn::Vec<Floats> x) {
+  const auto is_zero = hn::RebindMask(Counts(), hn::Eq(x, hn::Zero(Floats())));
+  return hn::MaskedAddOr(counts, is_zero, counts, hn::Set(Counts(), 1));
 }
 
 // The usual case: finite values whose squares fit a float. Returns false for any other.
@@ -142,24 +157,31 @@ template <typename T>
 bool summarize_quickly(const T* data, size_t size, Moments& m) {
   const Floats f;
   const size_t lanes = hn::Lanes(f);
-  Lanes a = {hn::Zero(f), load(data), load(data), hn::Zero(Doubles())};
-  Lanes b = a;
-  Lanes c = a;
-  Lanes e = a;
-  size_t zeros = 0;
-  for (size_t i = 0; i < size; i += 4 * lanes) {
-    prefetch_next_page(data + i, 4 * lanes * sizeof(T));
-    accumulate(data + i, a, zeros);
-    accumulate(data + i + lanes, b, zeros);
-    accumulate(data + i + (2 * lanes), c, zeros);
-    accumulate(data + i + (3 * lanes), e, zeros);
+  // More running values than these would not fit the 16 registers of AVX2.
+  auto low = load(data);
+  auto high = low;
+  auto sums = hn::Zero(Doubles());
+  auto counts = hn::Zero(Counts());
+  Squares chains = no_squares();
+  for (const T* at = data; at < data + size; at += 4 * lanes) {
+    prefetch_next_page(at, 4 * lanes * sizeof(T));
+    const auto w = load(at);
+    const auto x = load(at + lanes);
+    const auto y = load(at + (2 * lanes));
+    const auto z = load(at + (3 * lanes));
+    sums = hn::Add(
+        sums, hn::Add(hn::Add(add_halves(at, w), add_halves(at + lanes, x)),
+                      hn::Add(add_halves(at + (2 * lanes), y), add_halves(at + (3 * lanes), z))));
+    chains.add(w, x, y, z);
+    low = hn::Min(low, hn::Min(hn::Min(w, x), hn::Min(y, z)));
+    high = hn::Max(high, hn::Max(hn::Max(w, x), hn::Max(y, z)));
+    counts = count_zeros(count_zeros(count_zeros(count_zeros(counts, w), x), y), z);
   }
-  const double sum =
-      hn::ReduceSum(Doubles(), hn::Add(hn::Add(a.sums, b.sums), hn::Add(c.sums, e.sums)));
-  const double squares =
-      hn::ReduceSum(f, hn::Add(hn::Add(a.squares, b.squares), hn::Add(c.squares, e.squares)));
-  m.min = hn::ReduceMin(f, hn::Min(hn::Min(a.low, b.low), hn::Min(c.low, e.low)));
-  m.max = hn::ReduceMax(f, hn::Max(hn::Max(a.high, b.high), hn::Max(c.high, e.high)));
+  const double sum = hn::ReduceSum(Doubles(), sums);
+  const double squares = chains.total();
+  const size_t zeros = hn::ReduceSum(Counts(), counts);
+  m.min = hn::ReduceMin(f, low);
+  m.max = hn::ReduceMax(f, high);
   const double largest = std::max(-m.min, m.max);
   if (!std::isfinite(squares) || (largest < 0x1p-50 && zeros != size)) return false;
 
@@ -266,7 +288,7 @@ void count_elements(Element element, const void* data, size_t size, SlotCounts& 
 }
 
 double add_squares(const float* data, size_t size) {
-  const size_t whole = size - (size % (2 * hn::Lanes(Floats())));
+  const size_t whole = size - (size % (4 * hn::Lanes(Floats())));
   double sum = 0;
   for (size_t i = 0; i < whole; i += kBlock) {
     sum += squares_about(0, data + i, std::min(kBlock, whole - i));
