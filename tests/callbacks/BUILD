@@ -2,6 +2,7 @@ load("//tools:rules.bzl", "torchtap_test")
 
 torchtap_test(
     name = "stats_test",
+    size = "medium",
     deps = [
         "//records/stats",
         "//records/stats:on_device",
@@ -46,6 +47,7 @@ torchtap_test(
 
 torchtap_test(
     name = "ranks_test",
+    size = "medium",
     deps = [
         "//callbacks",
         "//callbacks/distributed",

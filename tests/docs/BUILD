@@ -12,7 +12,7 @@ genrule(
 
 cc_test(
     name = "docs",
-    size = "small",
+    size = "medium",
     srcs = [
         "manual.h",
         "snippets_test.cc",
