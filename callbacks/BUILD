@@ -40,6 +40,7 @@ torchtap_library(
     srcs = [
         "callback_list.cc",
         "internal/loop.cc",
+        "internal/loop_delivery.cc",
         "overhead.cc",
         "resumption.cc",
         "scopes.cc",
@@ -48,6 +49,7 @@ torchtap_library(
     hdrs = [
         "batches.h",
         "callback_list.h",
+        "internal/levels.h",
         "internal/loop.h",
         "internal/roster.h",
         "overhead.h",
@@ -67,7 +69,6 @@ torchtap_library(
         "//records:series",
         "//records/stats:on_device",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:torch",
     ],
 )

@@ -87,7 +87,6 @@ torchtap_library(
         "//hooks/intercept:operator_watch",
         "//hooks/intercept:table",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:torch",
         "//tree:selection",
     ],

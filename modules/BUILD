@@ -66,7 +66,6 @@ torchtap_library(
         "//hooks:register",
         "//hooks/intercept:operator_watch",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:torch",
         "//tree:eval_scope",
         "//tree:path",

@@ -36,7 +36,6 @@ torchtap_library(
         "//base:messages",
         "//base/libtorch",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:re2",
         "//third_party:torch",
     ],

@@ -7,24 +7,11 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "torchtap/callbacks/internal/levels.h"
 #include "torchtap/callbacks/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {
-
-struct LevelInfo {
-  const char* name;
-  Loop::Event start, end;
-};
-
-constexpr std::array<LevelInfo, 6> kLevels = {{
-    {"run", &Callback::start_run, &Callback::end_run},
-    {"epoch", &Callback::start_epoch, &Callback::end_epoch},
-    {"validation", &Callback::start_validation, &Callback::end_validation},
-    {"batch", &Callback::start_batch, &Callback::end_batch},
-    {"forward pass", &Callback::start_forward, &Callback::end_forward},
-    {"loss", &Callback::start_loss, &Callback::end_loss},
-}};
 
 struct ActionEvents {
   Loop::Event before, after;
@@ -35,18 +22,6 @@ constexpr std::array<ActionEvents, 3> kActions = {{
     {&Callback::before_step, &Callback::after_step},
     {&Callback::before_zero_grad, nullptr},
 }};
-
-const LevelInfo& info(Level level) { return kLevels.at(static_cast<size_t>(level)); }
-
-void warn_suppressed(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& e) {
-    TORCH_WARN("A callback threw while another error was under way: ", e.what());
-  } catch (...) {
-    TORCH_WARN("A callback threw while another error was under way.");
-  }
-}
 
 NamedOptimizers optimizers_in(const RunOptions& options) {
   if (options.optimizer() == nullptr) return options.optimizers();
@@ -100,103 +75,6 @@ bool Loop::is_open(Level level) const { return std::ranges::count(open_, level) 
 bool Loop::is_cancelled(Cancel what) {
   heeded_ |= context_.cancelled_ != Cancel::kNothing;
   return context_.cancelled_ >= what;
-}
-
-void Loop::deliver(Member& member, Event event) {
-  const std::string* outer = std::exchange(context_.callback_name_, &member.name);
-  ++delivering_;
-  const absl::Cleanup done = [&] {
-    --delivering_;
-    context_.callback_name_ = outer;
-  };
-  (*member.callback.*event)(context_);
-}
-
-void Loop::deliver_end(Member& member, Level level) {
-  if (!member.is_in(level)) return;
-  member.set_in(level, false);
-  keep_error([&] { deliver(member, info(level).end); });
-}
-
-// Those that nest trade places, so that the first of them to start is the last to end.
-void Loop::deliver_ends(const Members& members, Level level) {
-  auto last = members.rbegin();
-  for (const auto& member : members) {
-    if (!member->nests) {
-      deliver_end(*member, level);
-      continue;
-    }
-    while (!(*last)->nests) ++last;
-    deliver_end(**last++, level);
-  }
-}
-
-void Loop::keep_error(absl::FunctionRef<void()> action) {
-  try {
-    action();
-  } catch (...) {
-    errors_.push_back(std::current_exception());
-  }
-}
-
-// To the callbacks that saw the start of the current batch, or else of the run.
-void Loop::fire(Event event) {
-  const Level level = is_open(Level::kBatch) ? Level::kBatch : Level::kRun;
-  const auto members = roster_->members;
-  for (const auto& member : *members) {
-    if (member->is_in(level) && !member->removed && !member->callback->suspended()) {
-      deliver(*member, event);
-    }
-  }
-  settle();
-}
-
-void Loop::join(std::shared_ptr<Member> member) {
-  joining_.push_back(std::move(member));
-  settle();
-}
-
-void Loop::leave(std::shared_ptr<Member> member) {
-  leaving_.push_back(std::move(member));
-  settle();
-}
-
-void Loop::settle() {
-  while (delivering_ == 0 && !(joining_.empty() && leaving_.empty())) {
-    for (const auto& member : std::exchange(leaving_, {})) {
-      for (size_t i = kLevels.size(); i-- > 0;) deliver_end(*member, static_cast<Level>(i));
-    }
-    if (joining_.empty()) continue;
-    const auto member = joining_.front();
-    joining_.erase(joining_.begin());
-    if (member->removed || !is_open(Level::kRun)) continue;
-    deliver(*member, &Callback::start_run);
-    member->set_in(Level::kRun, true);
-    resumption_.hand_out_states();
-  }
-  if (delivering_ == 0 && context_.cancelled_ > announced_) {
-    announced_ = context_.cancelled_;
-    fire(&Callback::on_cancel);
-  }
-}
-
-void Loop::announce_failure(const std::exception_ptr& error) {
-  if (std::exchange(context_.failed_, true)) return;
-  context_.exception_ = error;
-  const auto members = roster_->members;
-  for (const auto& member : *members) {
-    if (!member->is_in(Level::kRun) || member->callback->suspended()) continue;
-    keep_error([&] { deliver(*member, &Callback::on_exception); });
-  }
-}
-
-void Loop::guarded(absl::FunctionRef<void()> action) {
-  try {
-    action();
-  } catch (...) {
-    announce_failure(std::current_exception());
-    throw;
-  }
 }
 
 void Loop::check_may_begin(Level level) const {
@@ -349,17 +227,7 @@ void Loop::end(Level level, bool unwinding) {
         errors_.empty())
       keep_error([&] { rest(); });
   }
-  std::exception_ptr first;
-  if (!unwinding && !errors_.empty()) {
-    first = errors_.front();
-    errors_.erase(errors_.begin());
-    announce_failure(first);
-  }
-  for (const std::exception_ptr& error : std::exchange(errors_, {})) {
-    roster_->suppressed_errors.push_back(error);
-    warn_suppressed(error);
-  }
-  if (first) std::rethrow_exception(first);
+  report_errors(unwinding);
 }
 
 void Loop::within(Level level, absl::FunctionRef<void()> action) {

@@ -60,11 +60,17 @@ class Loop {
   void leave(std::shared_ptr<Member> member);
 
  private:
+  // In loop_delivery.cc.
   void deliver(Member& member, Event event);
   void deliver_end(Member& member, Level level);
   void deliver_ends(const Members& members, Level level);
   void fire(Event event);
   void settle();
+  void announce_failure(const std::exception_ptr& error);
+  void guarded(absl::FunctionRef<void()> action);
+  void keep_error(absl::FunctionRef<void()> action);
+  void report_errors(bool unwinding);
+
   void check_may_begin(Level level) const;
   void enter(Level level);
   void record_start(Level level);
@@ -72,9 +78,6 @@ class Loop {
   void record_end(Level level);
   void exit(Level level);
   void rest();
-  void announce_failure(const std::exception_ptr& error);
-  void guarded(absl::FunctionRef<void()> action);
-  void keep_error(absl::FunctionRef<void()> action);
 
   std::shared_ptr<Roster> roster_;
   CallbackList callbacks_;

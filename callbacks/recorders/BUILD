@@ -36,7 +36,6 @@ torchtap_library(
         "//records:series",
         "//records/stats",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:torch",
         "//tree:operator_path",
         "//tree:selection",

@@ -35,7 +35,6 @@ torchtap_library(
         "//callbacks/run_record",
         "//records:phase",
         "//third_party:abseil",
-        "//third_party:c10",
         "//third_party:torch",
     ],
 )
