@@ -1,8 +1,7 @@
 // Checkpoints that carry the model's config, and loading that compares it.
 //
 //   tt::save(*net, "net.pt");
-//   tt::load(*other, "net.pt");  // Loads everything, or throws with every mismatch and changes
-//   nothing.
+//   tt::load(*other, "net.pt");  // Loads all or nothing. An error lists every mismatch.
 //
 // An EModule does the same under torch::save and torch::load. The files are ordinary LibTorch
 // checkpoints with one more attribute, so a model without torchtap loads them too.

@@ -3,8 +3,8 @@
 //   struct LargeWeights : tt::HealthRule {
 //     void judge(tt::Evidence& evidence) override {
 //       for (const tt::ParameterFacts& each : evidence.parameters) {
-//         if (each.values.max > 100) evidence.report({"large-weights", each.place, "has a weight
-//         over 100"});
+//         if (each.values.max <= 100) continue;
+//         evidence.report({"large-weights", each.place, "has a weight over 100"});
 //       }
 //     }
 //   };

@@ -1,7 +1,7 @@
 // Ends the run when a metric has stopped improving.
 //
-//   callbacks.add<tt::EarlyStopping>(tt::Monitor("accuracy").higher_is_better(true),
-//   /*patience=*/3);
+//   const auto accuracy = tt::Monitor("accuracy").higher_is_better(true);
+//   callbacks.add<tt::EarlyStopping>(accuracy, /*patience=*/3);
 
 #ifndef TORCHTAP_CALLBACKS_STOCK_EARLY_STOPPING_H_
 #define TORCHTAP_CALLBACKS_STOCK_EARLY_STOPPING_H_

@@ -19,8 +19,7 @@ class GradientFlow final : public HealthRule {
                    if (!last_) last_ = place;
                    Layer& layer = layers_[place];
                    const double norm = stats.all_finite() ? stats.l2 : 1e300;
-                   // A batch without any gradient here says little: a gate or a dropped path does
-                   // that.
+                   // A gate or a dropped path may leave a batch without any gradient here.
                    if (norm > 0)
                      layer.log_norm += (std::log(norm) - layer.log_norm) / ++layer.count;
                    // Behind a layer that starts at 0, the gradient starts small.

@@ -8,7 +8,7 @@
 //   point      16 * the step's difference + 8 if a call follows + 4 if marked non-finite + the form
 //              of the value that follows then: 0 as before, 1 varint, 2 float32, 3 float64
 //   histogram  the step's difference, call, count, then for each bin its index's difference and
-//   count
+//              its count
 
 #ifndef TORCHTAP_RECORDS_PAGE_INTERNAL_PACKING_H_
 #define TORCHTAP_RECORDS_PAGE_INTERNAL_PACKING_H_
