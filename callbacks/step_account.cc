@@ -31,14 +31,10 @@ size_t StepAccount::index_of(const Optimizer& optimizer) const {
 }
 
 std::vector<at::Tensor> StepAccount::parameters(const Optimizer* optimizer) const {
+  if (optimizers_.empty()) return all_parameters(model_);
   std::vector<at::Tensor> all;
   for (const auto& each : optimizers_) {
     if (optimizer == nullptr || optimizer == each.value) append_parameters(*each.value, all);
-  }
-  if (optimizers_.empty()) {
-    for_each_module(model_, [&](const Module& module) {
-      for (const auto& item : parameters_of(module)) all.push_back(*item);
-    });
   }
   absl::flat_hash_set<const c10::TensorImpl*> seen(all.size());
   std::erase_if(all, [&](const at::Tensor& each) {

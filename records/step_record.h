@@ -37,6 +37,11 @@ struct Summary {
     return source.name + (source.name.empty() ? "" : "/") +
            std::string(TensorStats::kFields.at(index));
   }
+  // Becomes the summary of both sets of values together.
+  void merge(const Summary& other) {
+    stats.merge(other.stats);
+    if (histogram && other.histogram) histogram->merge(*other.histogram);
+  }
 
   Source source;
   TensorStats stats = {};

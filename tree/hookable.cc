@@ -119,7 +119,7 @@ std::string why_not_hookable(const Module& module) {
     return "its TorchScript model never calls it: it only holds others, or its parent uses its "
            "weights directly, or tracing did not reach it. Hook its parent or its children.";
   }
-  if (!full_name.starts_with("torch::nn::")) {
+  if (!is_stock_class(type_of(module))) {
     return "its class has no hook point. If it has a forward, build its sources with "
            "hookable_cc_library, or put TORCHTAP_HOOK_POINT(<all arguments>) first in " +
            name + "'s own forward, or build it as tt::Hooked<" + name + ">.";

@@ -115,4 +115,16 @@ void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit) {
   }
 }
 
+std::vector<at::Tensor> all_parameters(Module& root) {
+  std::vector<at::Tensor> parameters;
+  absl::flat_hash_set<const c10::TensorImpl*> seen;
+  for_each_module(root, [&](const Module& module) {
+    for (const auto& item : parameters_of(module)) {
+      if (item->defined() && seen.insert(item->unsafeGetTensorImpl()).second)
+        parameters.push_back(*item);
+    }
+  });
+  return parameters;
+}
+
 }  // namespace torchtap::internal

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <typeinfo>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <torch/ordered_dict.h>
@@ -79,6 +80,8 @@ absl::Span<std::byte> bytes_of(Module& module);
 
 // Visits each module once, parents first, without the cost of naming them.
 void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit);
+// The defined parameters of those modules, in that order. A tied one comes once.
+std::vector<at::Tensor> all_parameters(Module& root);
 
 }  // namespace torchtap::internal
 

@@ -53,6 +53,7 @@ torchtap_library(
     ],
     hdrs = [
         "health_limits.h",
+        "median.h",
         "plain_tensor.h",
         "rule.h",
         "trace.h",

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "torchtap/callbacks/diagnosis/median.h"
+
 namespace torchtap {
 
 double Evidence::first_loss() const {
@@ -13,12 +15,8 @@ double Evidence::first_loss() const {
 double Evidence::recent_loss() const {
   const Series* loss = metrics.find_metric(Metric::kLoss);
   if (loss == nullptr) return NAN;
-  std::vector<double> latest;
-  for (const Point& point :
-       std::span(loss->points).last(std::clamp<size_t>(loss->points.size() / 3, 1, 15)))
-    latest.push_back(point.non_finite ? HUGE_VAL : point.value);
-  std::ranges::sort(latest);
-  return latest[latest.size() / 2];
+  const std::span<const Point> all = loss->points;
+  return internal::median(all.last(std::clamp<size_t>(all.size() / 3, 1, 15)));
 }
 
 bool Evidence::has_settled() const {

@@ -29,10 +29,7 @@ inline bool is_finite(const Summary& summary) { return summary.stats.all_finite(
 inline bool is_finite(const Scalar& scalar) { return std::isfinite(scalar.value); }
 
 // Each merges one more value into `count` earlier ones.
-inline void merge_into(Summary& all, int64_t /*count*/, const Summary& one) {
-  all.stats.merge(one.stats);
-  if (all.histogram && one.histogram) all.histogram->merge(*one.histogram);
-}
+inline void merge_into(Summary& all, int64_t /*count*/, const Summary& one) { all.merge(one); }
 inline void merge_into(Scalar& all, int64_t count, const Scalar& one) {
   const auto before = static_cast<double>(count);
   all.value = ((all.value * before) + one.value) / (before + 1);

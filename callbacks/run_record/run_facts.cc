@@ -4,7 +4,6 @@
 
 #include <torch/version.h>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/base/libtorch/module_access.h"
@@ -44,24 +43,12 @@ void add_optimizer(const std::string& key, optim::Optimizer& optimizer, RunSetti
   }
 }
 
-std::vector<at::Tensor> parameters_in(Module& model) {
-  std::vector<at::Tensor> parameters;
-  absl::flat_hash_set<const c10::TensorImpl*> seen;
-  for_each_module(model, [&](const Module& module) {
-    for (const auto& item : parameters_of(module)) {
-      if (item->defined() && seen.insert(item->unsafeGetTensorImpl()).second)
-        parameters.push_back(*item);
-    }
-  });
-  return parameters;
-}
-
 }  // namespace
 
 RunSettings settings_of(const Context& context) {
   int64_t all = 0;
   int64_t trainable = 0;
-  for (const at::Tensor& parameter : parameters_in(context.model())) {
+  for (const at::Tensor& parameter : all_parameters(context.model())) {
     all += parameter.numel();
     trainable += parameter.requires_grad() ? parameter.numel() : 0;
   }

@@ -1,5 +1,7 @@
 #include "torchtap/callbacks/stock/freeze.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "torchtap/base/libtorch/module_access.h"
@@ -16,13 +18,8 @@ Freeze::Freeze(RecorderOptions::Selector modules, int64_t from_step, int64_t unt
 void Freeze::start_run(Context& context) {
   parameters_.clear();
   const Selection selection = internal::select_with(modules_, context.model(), "");
-  for (const SelectedModule& selected : selection) {
-    internal::for_each_module(*selected.module, [&](const torch::nn::Module& module) {
-      for (const auto& item : internal::parameters_of(module)) {
-        if (item->defined()) parameters_.push_back(*item);
-      }
-    });
-  }
+  for (const SelectedModule& selected : selection)
+    std::ranges::move(internal::all_parameters(*selected.module), std::back_inserter(parameters_));
   TORCH_CHECK(!parameters_.empty() || selection.allows_empty(),
               "Freeze has nothing to freeze: the modules that it selects, such as '",
               selection[0].path, "', have no parameters. Select those that do.");

@@ -28,6 +28,23 @@ struct Value {
   void* object = nullptr;
 };
 
+// For a frame that keeps its values in variants.
+template <typename... Types>
+Value value_in(std::variant<Types...>& slot) {
+  return std::visit([]<typename T>(T& value) { return Value{&kValueType<T>, &value}; }, slot);
+}
+
+// Returns false, and moves nothing, unless the slot holds a value of the same type.
+template <typename... Types>
+bool move_into(std::variant<Types...>& slot, Value value) {
+  const auto assign = [&]<typename T>(T& own) {
+    const bool fits = *value.type->info == typeid(T);
+    if (fits) own = std::move(*static_cast<T*>(value.object));
+    return fits;
+  };
+  return std::visit(assign, slot);
+}
+
 // The member function that was called. Only instrumented ones have a signature.
 struct Method {
   const char* name = "forward";

@@ -27,10 +27,6 @@ c10::IValue box(const auto& slot) {
   return std::visit([](const auto& value) { return c10::IValue(value); }, slot);
 }
 
-Value erase(auto& slot) {
-  return std::visit([]<typename T>(T& value) { return Value{&kValueType<T>, &value}; }, slot);
-}
-
 bool is_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
@@ -51,8 +47,10 @@ OperatorFrame::OperatorFrame(Module& module, Operation& operation, bool may_repl
   for (const c10::IValue& value : given_) args_.push_back(unbox<Slot>(value));
 }
 
-Value OperatorFrame::arg(size_t index, Access /*access*/) { return erase(args_[index]); }
-Value OperatorFrame::result() { return result_ ? erase(*result_) : Value{&kValueType<at::Tensor>}; }
+Value OperatorFrame::arg(size_t index, Access /*access*/) { return value_in(args_[index]); }
+Value OperatorFrame::result() {
+  return result_ ? value_in(*result_) : Value{&kValueType<at::Tensor>};
+}
 
 bool OperatorFrame::writes_to(size_t index) const {
   return operation_.handle != nullptr && given_[index].isTensor() &&
@@ -100,14 +98,7 @@ bool OperatorFrame::set_result(Value value) {
     result_.emplace(std::in_place_type<at::Tensor>);
     returned_.assign(1, at::Tensor());
   }
-  if (value.object == nullptr) return true;
-  return std::visit(
-      [&]<typename T>(T& own) {
-        const bool fits = *value.type->info == typeid(T);
-        if (fits) own = std::move(*static_cast<T*>(value.object));
-        return fits;
-      },
-      *result_);
+  return value.object == nullptr || move_into(*result_, value);
 }
 
 bool OperatorFrame::finish() {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include <ATen/autocast_mode.h>
-#include <c10/util/Type.h>
 #include <torch/nn/module.h>
 
 #include "absl/strings/str_cat.h"
@@ -52,7 +51,7 @@ class Comparison {
   }
 
   void compare(const Module& module, InputArchive& archive, const std::string& path) {
-    const bool is_stock = c10::demangle(typeid(module).name()).starts_with("torch::nn::");
+    const bool is_stock = is_stock_class(typeid(module));
     for (const TensorDict* tensors : {&parameters_of(module), &buffers_of(module)}) {
       for (const auto& item : *tensors) {
         c10::IValue saved;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "torchtap/base/libtorch/graph_watching.h"
+#include "torchtap/callbacks/diagnosis/median.h"
 #include "torchtap/callbacks/torch_calls.h"
 #include "torchtap/records/stats/summarize.h"
 
@@ -14,11 +15,6 @@ namespace {
 
 constexpr size_t kMatricesFollowed = 8;
 constexpr int64_t kElementsFollowed = 1024;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? 0 : values[values.size() / 2];
-}
 
 double norm_of(const TensorStats& stats) { return stats.all_finite() ? stats.l2 : HUGE_VAL; }
 
@@ -99,10 +95,7 @@ void ParameterHistory::look_once_more() {
 }
 
 void ParameterHistory::follow(Exam& exam, size_t index) {
-  const at::Tensor all = tensors_[index].detach().flatten();
-  // An odd stride meets every column of a matrix whose width is a power of two.
-  const at::Tensor now = all.slice(0, 0, all.numel(), (all.numel() / kElementsFollowed) | 1)
-                             .to(at::kFloat, false, /*copy=*/true);
+  const at::Tensor now = some_elements(tensors_[index], kElementsFollowed);
   Track& track = tracks_[index];
   if (!track.first.defined() || track.first.sizes() != now.sizes() ||
       track.first.device() != now.device()) {

@@ -25,7 +25,7 @@ TracedModel::TracedModel(Module& root) : snapshot(root) {
   modules.reserve(snapshot.modules.size());
   for (size_t node = 0; node < snapshot.modules.size(); ++node) {
     const Module& module = *snapshot.modules[node];
-    const bool is_stock = std::string_view(type_of(module).name()).starts_with("N5torch2nn");
+    const bool is_stock = is_stock_class(type_of(module));
     const std::string& type = snapshot.tree.nodes[node].type;
     modules.push_back(
         {{snapshot.tree.path(node), type},

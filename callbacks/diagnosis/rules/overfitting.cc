@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/median.h"
 #include "torchtap/callbacks/diagnosis/rules/rules.h"
 
 namespace torchtap::internal {
@@ -15,11 +16,8 @@ constexpr size_t kPasses = 3;
 double loss_before(const Series& loss, int64_t step) {
   const auto end = std::max(std::ranges::lower_bound(loss.points, step, {}, &Point::step),
                             loss.points.begin() + 1);
-  std::vector<double> values;
-  for (auto point = end - std::min<ptrdiff_t>(end - loss.points.begin(), 9); point != end; ++point)
-    values.push_back(point->non_finite ? HUGE_VAL : point->value);
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+  const std::span<const Point> before(loss.points.begin(), end);
+  return median(before.last(std::min<size_t>(before.size(), 9)));
 }
 
 class Overfitting final : public HealthRule {

@@ -27,9 +27,7 @@ class SameBatch final : public HealthRule {
       if (parts_.size() == kInputsKept || (!parts_.empty() && data->device() != parts_[0].device()))
         continue;
       if (parts_.empty()) place_ = exam.trace.place_of(call.op);
-      const at::Tensor all = data->detach().flatten();
-      parts_.push_back(all.slice(0, 0, all.numel(), (all.numel() / kElementsKept) | 1)
-                           .to(at::kFloat, false, /*copy=*/true));
+      parts_.push_back(some_elements(*data, kElementsKept));
     }
   }
 

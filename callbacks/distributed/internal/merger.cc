@@ -32,11 +32,9 @@ void Merger::add(int rank, const StepRecord& record) {
         summaries_.try_emplace({summary.source, seen[summary.source]++}, all.size());
     if (is_new) {
       all.push_back(summary);
-      continue;
+    } else {
+      all[slot->second].merge(summary);
     }
-    Summary& merged = all[slot->second];
-    merged.stats.merge(summary.stats);
-    if (merged.histogram && summary.histogram) merged.histogram->merge(*summary.histogram);
   }
   seen.clear();
   for (const Scalar& scalar : record.scalars) {

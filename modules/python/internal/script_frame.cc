@@ -62,10 +62,6 @@ c10::IValue box(const Slot& slot) {
                     slot);
 }
 
-Value erase(Slot& slot) {
-  return std::visit([]<typename T>(T& value) { return Value{&kValueType<T>, &value}; }, slot);
-}
-
 }  // namespace
 
 ScriptFrame::ScriptFrame(Module& module, c10::ArrayRef<c10::IValue> arguments, bool returns_tensor,
@@ -74,7 +70,7 @@ ScriptFrame::ScriptFrame(Module& module, c10::ArrayRef<c10::IValue> arguments, b
   for (const c10::IValue& value : arguments) args_.push_back(unbox(value));
 }
 
-Value ScriptFrame::arg(size_t index, Access /*access*/) { return erase(args_[index]); }
+Value ScriptFrame::arg(size_t index, Access /*access*/) { return value_in(args_[index]); }
 
 void ScriptFrame::invoke() {
   std::vector<c10::IValue> arguments;
@@ -83,17 +79,13 @@ void ScriptFrame::invoke() {
   result_ = unbox(run_(std::move(arguments)));
 }
 
-Value ScriptFrame::result() { return result_ ? erase(*result_) : Value{&kValueType<at::Tensor>}; }
+Value ScriptFrame::result() {
+  return result_ ? value_in(*result_) : Value{&kValueType<at::Tensor>};
+}
 
 bool ScriptFrame::set_result(Value value) {
   if (!result_ && returns_tensor_) result_.emplace(std::in_place_type<at::Tensor>);
-  if (!result_ || value.object == nullptr) return result_.has_value();
-  const auto assign = [&]<typename T>(T& own) {
-    const bool fits = *value.type->info == typeid(T);
-    if (fits) own = std::move(*static_cast<T*>(value.object));
-    return fits;
-  };
-  return std::visit(assign, *result_);
+  return result_ && (value.object == nullptr || move_into(*result_, value));
 }
 
 c10::IValue ScriptFrame::take_result() const { return result_ ? box(*result_) : c10::IValue(); }

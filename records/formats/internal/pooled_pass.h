@@ -22,10 +22,7 @@ class PooledPass {
     step_ = record.step;
     for (const Summary& one : record.summaries) {
       const auto [entry, is_new] = summaries_[record.fields].try_emplace(one.source, one);
-      if (is_new) continue;
-      Summary& all = entry->second;
-      all.stats.merge(one.stats);
-      if (all.histogram && one.histogram) all.histogram->merge(*one.histogram);
+      if (!is_new) entry->second.merge(one);
     }
     for (const auto& [source, value] : record.scalars) {
       auto& [sum, count] = scalars_[source];
