@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -57,13 +58,18 @@ inline Tensor checkpoint(const Tensor& x, const Checkpoint::Segment& segment) {
   return Checkpoint::apply(x, segment);
 }
 
+// Without oneDNN, whose LSTM refuses bfloat16 on a processor that has only AVX2.
 struct Autocast {
-  explicit Autocast(bool on = true) { at::autocast::set_autocast_enabled(at::kCPU, on); }
+  explicit Autocast(bool on = true) {
+    at::autocast::set_autocast_enabled(at::kCPU, on);
+    at::globalContext().setUserEnabledMkldnn(!on);
+  }
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
   ~Autocast() {
     at::autocast::set_autocast_enabled(at::kCPU, false);
     at::autocast::clear_cache();
+    at::globalContext().setUserEnabledMkldnn(true);
   }
 };
 
