@@ -65,7 +65,7 @@ class Exam {
   virtual void keep(Scalar scalar) = 0;
   // Its value in the trace, or -1.
   virtual int value_of(const at::Tensor& tensor) const = 0;
-  // Whether every module with trainable parameters is in eval mode.
+  // Whether there are modules with trainable parameters, and all of those are in eval mode.
   virtual bool is_in_eval_mode() const = 0;
   virtual bool is_known(const at::Tensor& parameter) const = 0;
 

@@ -83,9 +83,9 @@ std::vector<int> Trace::first_uses() const {
   return uses;
 }
 
-std::vector<bool> Trace::feeding_loss() const {
+std::vector<bool> Trace::feeding(const std::vector<int>& ends) const {
   std::vector<bool> feeds(values.size());
-  for (const int root : roots) feeds[root] = true;
+  for (const int end : ends) feeds[end] = true;
   for (size_t i = ops.size(); i-- > 0;) {
     const Op& op = ops[i];
     if (op.is_times_zero || op.name.ends_with("_like") ||

@@ -69,8 +69,9 @@ struct Trace {
   Place place_of(int op) const;
   // For each value: the first operator that takes it.
   std::vector<int> first_uses() const;
-  // For each value: whether a root depends on it, other than through a product with 0.
-  std::vector<bool> feeding_loss() const;
+  // For each value: whether one of `ends` depends on it, other than through a product with 0.
+  std::vector<bool> feeding(const std::vector<int>& ends) const;
+  std::vector<bool> feeding_loss() const { return feeding(roots); }
   // For each value: whether weights are applied to it, or to something made of it.
   std::vector<bool> feeding_layers() const;
 

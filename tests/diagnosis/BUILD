@@ -3,10 +3,7 @@ load("//tools:rules.bzl", "torchtap_library", "torchtap_test")
 torchtap_library(
     name = "zoo",
     testonly = True,
-    hdrs = [
-        "program.h",
-        "zoo.h",
-    ],
+    hdrs = glob(["*.h"]),
     deps = [
         "//callbacks",
         "//tests:support",

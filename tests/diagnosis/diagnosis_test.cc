@@ -9,7 +9,11 @@
 #include <ATen/Parallel.h>
 
 #include "re2/re2.h"
-#include "torchtap/tests/diagnosis/zoo.h"
+#include "torchtap/tests/diagnosis/healthy_loops.h"
+#include "torchtap/tests/diagnosis/healthy_losses.h"
+#include "torchtap/tests/diagnosis/healthy_models.h"
+#include "torchtap/tests/diagnosis/number_mistakes.h"
+#include "torchtap/tests/diagnosis/wiring_mistakes.h"
 #include "torchtap/tests/mock_device.h"
 #include "torchtap/tests/real_programs/habits.h"
 
@@ -62,7 +66,9 @@ void check_cases(const std::vector<Case>& cases) {
 
 TEST(Zoo, NamesMistakesOfWiring) { check_cases(wiring_mistakes()); }
 TEST(Zoo, NamesMistakesOfNumbers) { check_cases(number_mistakes()); }
-TEST(Zoo, IsSilentOnOrdinaryPractice) { check_cases(healthy_programs()); }
+TEST(Zoo, IsSilentOnOrdinaryModels) { check_cases(healthy_models()); }
+TEST(Zoo, IsSilentOnOrdinaryLosses) { check_cases(healthy_losses()); }
+TEST(Zoo, IsSilentOnOrdinaryLoops) { check_cases(healthy_loops()); }
 
 std::vector<Finding> diagnose(const HealthLimits& limits, int* steps = nullptr) {
   torch::manual_seed(0);

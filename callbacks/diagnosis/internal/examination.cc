@@ -62,12 +62,16 @@ void Examination::measure(std::string_view key, const at::Tensor& tensor,
 }
 
 bool Examination::is_in_eval_mode() const {
-  return std::ranges::none_of(model_->snapshot.modules, [](const auto& module) {
-    return module->is_training() &&
-           std::ranges::any_of(parameters_of(*module), [](const auto& item) {
-             return item->defined() && item->requires_grad();
-           });
-  });
+  const auto is_trainable = [](const auto& item) {
+    return item->defined() && item->requires_grad();
+  };
+  bool has_trainable = false;
+  for (const auto& module : model_->snapshot.modules) {
+    if (std::ranges::none_of(parameters_of(*module), is_trainable)) continue;
+    if (module->is_training()) return false;
+    has_trainable = true;
+  }
+  return has_trainable;
 }
 
 void Examination::before(const Operation& operation, int op, const Tensors& inputs) {

@@ -101,16 +101,20 @@ void ParameterHistory::follow(Exam& exam, size_t index) {
       track.first.device() != now.device()) {
     track = {now, now};
   } else {
-    const auto against = [this, index](double Track::* norm, std::vector<double>& into) {
-      return [this, index, norm, &into](const TensorStats& change) {
-        const double size = tracks_[index].*norm;
-        if (size > 0 && evidence_.parameters[index].gradients > 0)
-          into.push_back(norm_of(change) / size);
-      };
+    const auto note = [this, index](std::vector<double>& into, const TensorStats& change,
+                                    double size) {
+      if (size > 0 && evidence_.parameters[index].gradients > 0)
+        into.push_back(norm_of(change) / size);
     };
     exam.measure("update", now.sub(std::exchange(track.latest, now)),
-                 against(&Track::latest_norm, updates_));
-    exam.measure("drift", now.sub(track.first), against(&Track::first_norm, drifts_));
+                 [this, index, note](const TensorStats& change) {
+                   const Track& own = tracks_[index];
+                   note(own.first_norm > 0 ? updates_ : updates_from_zero_, change,
+                        own.latest_norm);
+                 });
+    exam.measure("drift", now.sub(track.first), [this, index, note](const TensorStats& change) {
+      note(drifts_, change, tracks_[index].first_norm);
+    });
   }
   exam.measure("norm", now,
                [this, index, is_first = now.is_same(track.first)](const TensorStats& stats) {
@@ -170,6 +174,7 @@ std::shared_ptr<void> ParameterHistory::examine(const std::shared_ptr<Exam>& exa
 void ParameterHistory::begin_results() {
   arrivals_.assign(tensors_.size(), {});
   updates_.clear();
+  updates_from_zero_.clear();
   drifts_.clear();
 }
 
@@ -181,8 +186,11 @@ void ParameterHistory::end_results(int64_t batches_since_last) {
     facts.nonzero_gradients += nonzero > 0 ? 1 : 0;
     facts.is_piled_up = all > 0 && on_older == all;
   }
-  evidence_.update =
-      median(updates_) / static_cast<double>(std::max<int64_t>(batches_since_last, 1));
+  const auto batches = static_cast<double>(std::max<int64_t>(batches_since_last, 1));
+  // Any step is large against a matrix that has started at 0. So those count only by themselves,
+  // and only if they grow by leaps.
+  if (updates_.empty() && median(updates_from_zero_) > 10 * batches) updates_ = updates_from_zero_;
+  evidence_.update = median(updates_) / batches;
   evidence_.drift = median(drifts_);
 }
 

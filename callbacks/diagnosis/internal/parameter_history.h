@@ -56,7 +56,7 @@ class ParameterHistory {
   absl::flat_hash_map<const c10::TensorImpl*, size_t> indices_;
   std::vector<Arrivals> arrivals_;
   absl::flat_hash_map<size_t, Track> tracks_;
-  std::vector<double> updates_, drifts_;
+  std::vector<double> updates_, updates_from_zero_, drifts_;
 };
 
 }  // namespace torchtap::internal

@@ -40,7 +40,7 @@ int Tracing::add_value(const at::Tensor& tensor, Trace::Value value) {
   if (!tensor.is_nested()) value.shape.assign(tensor.sizes().begin(), tensor.sizes().end());
   if (value.needs_gradient && value.op >= 0 && is_plain(tensor)) {
     storages_.insert_or_assign(
-        tensor.storage().unsafeGetStorageImpl(),
+        tensor.storage().data(),
         decltype(storages_)::mapped_type{tensor.storage().getWeakStorageImpl(), index});
   }
   trace_.values.push_back(std::move(value));
@@ -60,6 +60,14 @@ int Tracing::find(const at::Tensor& tensor) const {
   return found == tensors_.end() ? -1 : found->second.value;
 }
 
+int Tracing::find_by_memory(const at::Tensor& tensor) const {
+  const void* memory = is_plain(tensor) ? tensor.storage().data() : nullptr;
+  const auto found = storages_.find(memory);
+  if (memory == nullptr || found == storages_.end()) return -1;
+  const c10::intrusive_ptr<c10::StorageImpl> owner = found->second.weak.lock();
+  return owner && owner->data() == memory ? found->second.value : -1;
+}
+
 void Tracing::forget() {
   tensors_ = {};
   storages_ = {};
@@ -71,11 +79,9 @@ int Tracing::input_value(const at::Tensor& tensor) {
     trace_.values[found->second.value].needs_gradient |= tensor.requires_grad();
     return found->second.value;
   }
-  const auto shared =
-      is_plain(tensor) ? storages_.find(tensor.storage().unsafeGetStorageImpl()) : storages_.end();
-  if (shared == storages_.end()) return add_value(tensor, {.from_data = tensor.dim() > 0});
+  const int original = find_by_memory(tensor);
+  if (original < 0) return add_value(tensor, {.from_data = tensor.dim() > 0});
   const auto op = static_cast<int>(trace_.ops.size());
-  const int original = shared->second.value;
   trace_.ops.push_back({.name = tensor.requires_grad() ? "alias" : "data",
                         .module = trace_.ops[trace_.values[original].op].module,
                         .has_gradients_on = true,

@@ -62,6 +62,7 @@ class Tracing : public OperatorWatch {
     int64_t accumulating = 0, returning = 0;
   };
 
+  int find_by_memory(const at::Tensor& tensor) const;
   int input_value(const at::Tensor& tensor);
   int add_value(const at::Tensor& tensor, Trace::Value value);
   Trace::Value result_of(int index);
@@ -70,9 +71,9 @@ class Tracing : public OperatorWatch {
   const TracedModel& model_;
   const std::thread::id thread_ = std::this_thread::get_id();
   absl::flat_hash_map<const c10::TensorImpl*, Known<WeakTensor>> tensors_;
-  // Of results that need a gradient. `data()` is no operator, but its result shares the memory.
-  absl::flat_hash_map<const c10::StorageImpl*, Known<c10::weak_intrusive_ptr<c10::StorageImpl>>>
-      storages_;
+  // Of results that need a gradient, by their memory. `data()` and `from_blob` are no operators,
+  // but their results share that.
+  absl::flat_hash_map<const void*, Known<c10::weak_intrusive_ptr<c10::StorageImpl>>> storages_;
   std::optional<Passes> passes_;
   bool is_after_backward_ = false;
 };

@@ -13,7 +13,7 @@ namespace torchtap::internal {
 namespace {
 
 bool detaches(const Trace::Op& op) {
-  return !op.has_gradients_on || is_one_of(op.name, {"detach", "data"});
+  return !op.has_gradients_on || is_one_of(op.name, {"detach", "data", "item"});
 }
 
 // From one value to the loss.
@@ -43,18 +43,30 @@ std::vector<Flow> flows_of(const Trace& trace, const std::vector<bool>& feeds_lo
   return flows;
 }
 
+// The `item()` from whose number the loss has been made anew, or -1.
+int item_before_loss(const Trace& trace) {
+  const auto is_computed = [&](int value) { return trace.values[value].from_parameters; };
+  if (!trace.has_backward || std::ranges::any_of(trace.roots, is_computed)) return -1;
+  for (int i = static_cast<int>(trace.ops.size()); i-- > 0;) {
+    if (trace.ops[i].name == "item" && is_computed(trace.ops[i].inputs[0])) return i;
+  }
+  return -1;
+}
+
 class CutGradient final : public HealthRule {
  public:
   void end_exam(Exam& exam) override {
     if (exam.phase != Phase::kTrain || is_done_) return;
     const Trace& trace = exam.trace;
-    const std::vector<bool> feeds_loss = trace.feeding_loss();
+    const int item = item_before_loss(trace);
+    const std::vector<bool> feeds_loss =
+        item < 0 ? trace.feeding_loss() : trace.feeding({trace.ops[item].inputs[0]});
     const std::vector<Flow> flows = flows_of(trace, feeds_loss);
     const std::vector<int> first_use = trace.first_uses();
     for (size_t i = 0; i < trace.values.size(); ++i) {
       const int parameter = trace.values[i].parameter;
       if (parameter < 0 || !feeds_loss[i]) continue;
-      const int cut = flows[i].cut;
+      const int cut = item < 0 ? flows[i].cut : item;
       const bool is_target = cut >= 0 && detaches(trace.ops[cut]) && !flows[i].feeds_learner;
       ways_[parameter] = {cut, describe(trace, cut), is_target, first_use[i]};
     }
@@ -65,12 +77,14 @@ class CutGradient final : public HealthRule {
     if (!evidence.has_optimizer || !evidence.has_settled() || is_done_) return;
     const bool any_comes = std::ranges::any_of(evidence.parameters,
                                                [](const auto& each) { return each.gradients > 0; });
+    // A loop may gather data for a while before it learns.
+    const bool lacks_backward =
+        !any_comes && !has_backward_ && (evidence.steps >= 127 || evidence.is_last);
     std::vector<std::pair<const Way*, const ParameterFacts*>> cut_off;
     for (const auto& [index, way] : ways_) {
       const ParameterFacts& facts = evidence.parameters[index];
       if (facts.is_trainable && facts.is_in_model && facts.optimizer >= 0 && facts.gradients == 0 &&
-          facts.changes == 0 &&
-          (way.cut >= 0 ? !(way.is_target && any_comes) : !any_comes && !has_backward_))
+          facts.changes == 0 && (way.cut >= 0 ? !(way.is_target && any_comes) : lacks_backward))
         cut_off.emplace_back(&way, &facts);
     }
     // The last of them is where the gradient stops.

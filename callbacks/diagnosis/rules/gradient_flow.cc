@@ -17,7 +17,7 @@ class GradientFlow final : public HealthRule {
     exam.measure(absl::StrFormat("flow%d", of.source.node), of.tensor,
                  [this, place = of.place](const TensorStats& stats) {
                    if (!last_) last_ = place;
-                   Layer& layer = layers_[place];
+                   Layer& layer = layers_.try_emplace(place, layers_.size()).first->second;
                    const double norm = stats.all_finite() ? stats.l2 : 1e300;
                    // A gate or a dropped path may leave a batch without any gradient here.
                    if (norm > 0)
@@ -38,12 +38,14 @@ class GradientFlow final : public HealthRule {
         evidence.has_found({"rate-too-high", "not-zeroed", "input-scale"}) ||
         (windows_ > 0 && (evidence.loss_has_halved() || evidence.has_found({"dead", "saturated"})));
     if (last != layers_.end() && !is_explained) {
+      const double log_limit = std::log(evidence.limits->gradient_ratio());
+      drop_weak_branches(last->second.log_norm - log_limit);
       const auto [low, high] =
           std::ranges::minmax_element(layers_, {}, [](auto& each) { return each.second.log_norm; });
       for (const auto& [layer, kind] :
            {std::pair(low, "vanishing"), std::pair(high, "exploding")}) {
         const double log_ratio = layer->second.log_norm - last->second.log_norm;
-        if (std::abs(log_ratio) < std::log(evidence.limits->gradient_ratio())) continue;
+        if (std::abs(log_ratio) < log_limit) continue;
         evidence.report(
             {kind, layer->first,
              absl::StrFormat("has %s gradients: their norm is %.2g, which is %.2g times the %.2g "
@@ -63,9 +65,23 @@ class GradientFlow final : public HealthRule {
 
  private:
   struct Layer {
+    size_t order = 0;     // In which the gradients first came.
     double log_norm = 0;  // Its mean.
     int count = 0;
   };
+
+  // If an earlier layer gets a sound gradient, that has gone around the weak one, as it goes around
+  // a residual branch with a small scale.
+  void drop_weak_branches(double log_floor) {
+    size_t deepest = 0;
+    for (const auto& [place, layer] : layers_) {
+      if (layer.log_norm > log_floor) deepest = std::max(deepest, layer.order);
+    }
+    std::erase_if(layers_, [&](const auto& each) {
+      return each.second.log_norm <= log_floor && each.second.order < deepest;
+    });
+  }
+
   std::map<Place, Layer> layers_;
   std::set<Place> starts_at_zero_;
   std::optional<Place> last_;

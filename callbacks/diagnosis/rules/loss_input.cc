@@ -33,6 +33,11 @@ bool has_logarithm(const Trace& trace, int value) {
   return false;
 }
 
+bool is_log_of_softmax(const Trace& trace, int value) {
+  if (trace.maker_of(value) != "log") return trace.maker_of(value) == "log_softmax";
+  return trace.maker_of(trace.ops[trace.values[trace.source_of(value)].op].inputs[0]) == "softmax";
+}
+
 class LossInput final : public HealthRule {
  public:
   void on_operator(Exam& exam, const OperatorCall& call) override {
@@ -74,11 +79,13 @@ class LossInput final : public HealthRule {
                                   "you mean. End the model in log_softmax."));
     } else if (call.name == "cross_entropy_loss" && maker == "div") {
       check_sums(exam, *call.inputs[0], false, mismatch("probabilities", kTwice));
-    } else if (call.name.starts_with("nll_loss") && maker == "log_softmax") {
+    } else if (call.name.starts_with("nll_loss") && is_log_of_softmax(trace, input)) {
       check_sums(
           exam, *call.inputs[0], true,
           mismatch("values that are normalized over another dimension than the classes",
-                   "Give log_softmax the dimension of the classes, which is 1 for this loss."));
+                   "Give the softmax the dimension of the classes, which is 1 for this loss."));
+    } else if (call.name == "kl_div") {
+      check_target(trace, call);
     }
   }
 
@@ -100,6 +107,19 @@ class LossInput final : public HealthRule {
   }
 
  private:
+  void check_target(const Trace& trace, const OperatorCall& call) {
+    const int target = trace.source_of(trace.ops[call.op].inputs[1]);
+    const bool wants_logarithms = call.number("log_target") == 1;
+    if (wants_logarithms ? trace.maker_of(target) != "softmax" : !is_log_of_softmax(trace, target))
+      return;
+    reports_.push_back(
+        {"loss-mismatch", trace.place_of(trace.values[target].op),
+         absl::StrFormat("gives %sprobabilities to kl_div as its target, with log_target %s",
+                         wants_logarithms ? "" : "log-", wants_logarithms ? "on" : "off"),
+         "The loss is then no divergence. Set log_target exactly if the target holds logarithms.",
+         "target"});
+  }
+
   // Probabilities sum to 1 over the classes. For logarithms that is right, and otherwise wrong.
   void check_sums(Exam& exam, const at::Tensor& input, bool are_logarithms, Report report) {
     if (!is_plain(input) || input.dim() < 2 || input.size(1) < 2) return;

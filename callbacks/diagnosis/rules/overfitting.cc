@@ -42,8 +42,9 @@ class Overfitting final : public HealthRule {
                   2 * bends[(bends.size() - 1) / 2]});
     const double then = loss_before(*training, best.step);
     const double now = loss_before(*training, all.back().step);
+    const auto is_well_below = [now](double loss) { return now < loss - (0.3 * std::abs(loss)); };
     const bool part_ways =
-        lately > best.value + margin && now < 0.7 * then && now < 0.7 * best.value;
+        lately > best.value + margin && is_well_below(then) && is_well_below(best.value);
     if (!part_ways) return;
     evidence.report({"overfitting", evidence.root,
                      absl::StrFormat("has a validation loss that rose from %.3g at step %d to "

@@ -18,6 +18,7 @@ class RateTooHigh final : public HealthRule {
 
   void judge(Evidence& evidence) override {
     // Once the weights have overflowed, the updates say nothing more.
+    has_overflowed_ |= evidence.is_exam && !std::isfinite(evidence.update);
     if (evidence.is_exam && std::isfinite(evidence.update) && evidence.update > largest_) {
       largest_ = evidence.update;
       for (const ParameterFacts& facts : evidence.parameters) {
@@ -35,7 +36,8 @@ class RateTooHigh final : public HealthRule {
     for (const Point& point : loss->points)
       peak = point.non_finite ? peak : std::max(peak, point.value / first);
     const double now = evidence.recent_loss() / first;
-    const bool diverges = (now > 3 && largest_ > 0.1) || (now > 100 && peak > 100) ||
+    // The loss alone does not tell: a first batch may be easy, or a term be faded in.
+    const bool diverges = (now > 3 && largest_ > 0.1) || (now > 100 && has_overflowed_) ||
                           (peak > 20 && largest_ > 1 && now > 1);
     const bool stalls =
         evidence.steps >= 59 && now > 0.7 && largest_ > 0.2 && (peak > 3 || largest_ > 1);
@@ -53,7 +55,7 @@ class RateTooHigh final : public HealthRule {
   }
 
  private:
-  bool has_rivals_ = false;
+  bool has_rivals_ = false, has_overflowed_ = false;
   double largest_ = 0;
   std::optional<double> rate_;
 };

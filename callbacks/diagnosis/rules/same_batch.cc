@@ -23,7 +23,7 @@ class SameBatch final : public HealthRule {
   void on_operator(Exam& exam, const OperatorCall& call) override {
     if (exam.phase != Phase::kTrain) return;
     if (std::exchange(step_, exam.step) != exam.step) parts_.clear();
-    for (const at::Tensor* data : data_of(exam.trace, call)) {
+    for (const at::Tensor* data : data_of(exam.trace, call, /*also_added=*/true)) {
       if (parts_.size() == kInputsKept || (!parts_.empty() && data->device() != parts_[0].device()))
         continue;
       if (parts_.empty()) place_ = exam.trace.place_of(call.op);

@@ -1,5 +1,7 @@
 // saturated: many outputs of a sigmoid or tanh lie at the ends of its range.
 
+#include <algorithm>
+
 #include <ATen/core/Tensor.h>
 
 #include "absl/strings/str_format.h"
@@ -30,9 +32,7 @@ class Saturated final : public HealthRule {
     window_.judge(
         evidence, evidence.limits->saturated_share(),
         [&](const Window::Site& site, const std::string& when) {
-          // A classifier that has converged is sure of itself.
-          if (evidence.first_loss() > 0 && evidence.recent_loss() < 0.1 && !site.feeds_layers)
-            return;
+          if (is_meant(evidence, site)) return;
           evidence.report(
               {"saturated", site.place,
                absl::StrFormat(
@@ -45,6 +45,17 @@ class Saturated final : public HealthRule {
 
  private:
   using Window = ActivationWindow<int>;  // How many shares are in the mean.
+
+  // A classifier that has converged is sure of itself. So is one whose bias has been set to the log
+  // odds of a rare class.
+  static bool is_meant(const Evidence& evidence, const Window::Site& site) {
+    const auto is_prior = [&](const ParameterFacts& each) {
+      return each.place.module == site.layer.module && each.values.max < -3 && each.values.min > -9;
+    };
+    return !site.feeds_layers && evidence.first_loss() > 0 &&
+           (evidence.recent_loss() < 0.1 || std::ranges::any_of(evidence.parameters, is_prior));
+  }
+
   Window window_;
 };
 

@@ -90,9 +90,11 @@ class Unregistered final : public HealthRule {
   void note_roles(const Trace& trace) {
     for (const Trace::Op& op : trace.ops) {
       const bool is_embedding = op.name.starts_with("embedding");
-      if (!Trace::is_product(op.name) && !is_embedding) continue;
+      const bool is_norm =
+          is_one_of(op.name, {"batch_norm", "instance_norm", "layer_norm", "group_norm"});
+      if (!Trace::is_product(op.name) && !is_embedding && !is_norm) continue;
       const size_t data = op.name == "addmm" || is_embedding ? 1 : 0;
-      for (size_t i = 0; i < op.inputs.size(); ++i) {
+      for (size_t i = is_norm ? 1 : 0; i < op.inputs.size(); ++i) {
         const auto use = uses_.find(trace.source_of(op.inputs[i]));
         if (use != uses_.end())
           (i == data && (op.applies_weights || !is_one_of(op.name, {"matmul", "mm", "mv"}))

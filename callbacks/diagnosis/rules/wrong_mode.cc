@@ -30,8 +30,8 @@ class WrongMode final : public HealthRule {
     if (!trains) return;
     const Trace& trace = exam.trace;
     const bool is_norm = call.name.ends_with("norm");
-    const Place place = trace.place_of(call.op);
     if (exam.phase == Phase::kValidation) {
+      const Place place = trace.place_of(call.op);
       if (*trains)
         reports_.push_back(
             {"wrong-mode", place,
@@ -52,15 +52,19 @@ class WrongMode final : public HealthRule {
       return;
     if (in_eval_.empty()) model_is_in_eval_ = exam.is_in_eval_mode();
     // BatchNorm alone in eval mode is a way to freeze it.
-    if (model_is_in_eval_ || !is_norm) in_eval_.emplace_back(place, is_norm);
+    if (model_is_in_eval_ || !is_norm) in_eval_.emplace_back(call.op, is_norm);
   }
 
   void end_exam(Exam& exam) override {
     const auto seen = std::exchange(in_eval_, {});
-    if (std::exchange(any_trains_, false) || !exam.trace.has_backward) return;
-    for (const auto& [place, is_norm] : seen) {
+    if (std::exchange(any_trains_, false) || !exam.trace.has_backward || seen.empty()) return;
+    const std::vector<bool> feeds_layers = exam.trace.feeding_layers();
+    for (const auto& [op, is_norm] : seen) {
+      // After the last layer that learns, it belongs to the loss, as a perceptual network does.
+      const auto& outputs = exam.trace.ops[op].outputs;
+      if (!model_is_in_eval_ && (outputs.empty() || !feeds_layers[outputs[0]])) continue;
       (model_is_in_eval_ ? reports_ : unless_frozen_)
-          .push_back({"wrong-mode", place,
+          .push_back({"wrong-mode", exam.trace.place_of(op),
                       is_norm ? "uses its running statistics in training, and does not update them"
                               : "drops nothing in training",
                       model_is_in_eval_ ? "The whole model is in eval mode. Call train() before "
@@ -85,7 +89,7 @@ class WrongMode final : public HealthRule {
 
  private:
   bool any_trains_ = false, model_is_in_eval_ = false;
-  std::vector<std::pair<Place, bool>> in_eval_;
+  std::vector<std::pair<int, bool>> in_eval_;
   std::vector<Report> reports_, unless_frozen_;
 };
 

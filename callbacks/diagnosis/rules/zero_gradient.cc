@@ -40,7 +40,7 @@ class ZeroGradient final : public HealthRule {
     const bool has_moved =
         std::ranges::any_of(all, [](const auto& each) { return each.changes >= kChanges; });
     if ((!has_moved && !evidence.is_last && evidence.steps < 127) ||
-        evidence.has_found({"dead", "saturated", "vanishing"}))
+        evidence.has_found({"dead", "saturated", "vanishing", "input-scale"}))
       return;
     std::set<std::string_view> learning;
     for (const ParameterFacts& facts : all) {
