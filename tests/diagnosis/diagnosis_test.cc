@@ -110,6 +110,18 @@ TEST(HealthCheck, CanBeSilencedStoppedAndExtended) {
             "Linear at 'first' is one of 3, at step 0. Fine.");
 }
 
+TEST(HealthCheck, DoesNotBlameTheRateForANanInTheData) {
+  torch::manual_seed(0);
+  Program p("mlp", "sgd");
+  p.steps = 70;
+  p.prepare = [&](In x) { return p.step == 10 ? x * NAN : x; };
+  CallbackList callbacks;
+  callbacks.add<HealthCheck>();
+  EXPECT_THAT(kinds_and_paths(p.fit(callbacks)),
+              ::testing::Not(::testing::Contains("rate-too-high ")));
+  EXPECT_TRUE(p.head->weight.isnan().all().item<bool>());
+}
+
 TEST(HealthCheck, WorksUnderTrainerAndWatchAndIsStored) {
   const std::string folder = ::testing::TempDir() + "/diagnosed";
   Program p("cnn", "sgd");

@@ -37,7 +37,8 @@ class RateTooHigh final : public HealthRule {
       peak = point.non_finite ? peak : std::max(peak, point.value / first);
     const double now = evidence.recent_loss() / first;
     // The loss alone does not tell: a first batch may be easy, or a term be faded in.
-    const bool diverges = (now > 3 && largest_ > 0.1) || (now > 100 && has_overflowed_) ||
+    const bool diverges = (now > 3 && largest_ > 0.1) ||
+                          (now > 100 && peak > 100 && has_overflowed_) ||
                           (peak > 20 && largest_ > 1 && now > 1);
     const bool stalls =
         evidence.steps >= 59 && now > 0.7 && largest_ > 0.2 && (peak > 3 || largest_ > 1);
