@@ -34,25 +34,34 @@ filegroup(
     visibility = ["//tests/docs:__pkg__"],
 )
 
-installer(
-    name = "install",
-    components = {
-        "//accessor": "accessor",
-        "//callbacks": "callbacks",
-        "//callbacks/distributed": "distributed",
-        "//callbacks/distributed:join": "join",
-        "//hooks:instrumented": "hooks",
-        "//modules": "modules",
-        "//modules/python": "python",
-        "//records": "records",
-    },
-    libraries = [
-        "//callbacks/watch/launcher:libtorchtap_gate.so",
-        "//callbacks/watch/launcher:libtorchtap_watcher.so",
-    ],
-    programs = {
-        "//hooks/instrument": "torchtap-instrument",
-        "//tools:report": "torchtap-report",
-        "//tools:watch": "torchtap-watch",
-    },
-)
+COMPONENTS = {
+    "//accessor": "accessor",
+    "//callbacks": "callbacks",
+    "//callbacks/distributed": "distributed",
+    "//callbacks/distributed:join": "join",
+    "//hooks:instrumented": "hooks",
+    "//modules": "modules",
+    "//modules/python": "python",
+    "//records": "records",
+}
+
+# The second needs NVRTC, for the fused kernel.
+[
+    installer(
+        name = name,
+        components = COMPONENTS | more,
+        libraries = [
+            "//callbacks/watch/launcher:libtorchtap_gate.so",
+            "//callbacks/watch/launcher:libtorchtap_watcher.so",
+        ],
+        programs = {
+            "//hooks/instrument": "torchtap-instrument",
+            "//tools:report": "torchtap-report",
+            "//tools:watch": "torchtap-watch",
+        },
+    )
+    for name, more in {
+        "install": {},
+        "install_with_cuda": {"//records/stats/cuda": "cuda"},
+    }.items()
+]

@@ -99,6 +99,11 @@ torchtap_library(
 )
 
 torchtap_library(
+    name = "thread_time",
+    hdrs = ["thread_time.h"],
+)
+
+torchtap_library(
     name = "last_words",
     srcs = ["last_words.cc"],
     hdrs = ["last_words.h"],

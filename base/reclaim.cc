@@ -9,7 +9,6 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -18,16 +17,9 @@
 
 namespace torchtap::internal {
 
-constexpr uint64_t kNotReading = std::numeric_limits<uint64_t>::max();
-
-struct alignas(64) Reader {
-  std::atomic<uint64_t> since = kNotReading;
-  int depth = 0;
-  bool must_fence = true;
-  bool taken = false;  // By a live thread. Guarded by State::mutex.
-};
-
 namespace {
+
+using Reader = ReadScope::Reader;
 
 struct State {
   std::mutex mutex;
@@ -56,61 +48,40 @@ State& state() {
   return *state;
 }
 
-constinit std::atomic<uint64_t> epoch = 0;
-constinit std::atomic<bool> any_retired = false;
-constinit thread_local Reader* this_reader = nullptr;
+}  // namespace
 
-[[gnu::noinline]] Reader* take_reader() {
+constinit std::atomic<uint64_t> ReadScope::epoch_ = 0;
+constinit std::atomic<bool> ReadScope::any_retired_ = false;
+constinit thread_local Reader* ReadScope::this_reader_ = nullptr;
+
+Reader* ReadScope::take_reader() {
   struct GiveBackAtThreadExit {
     ~GiveBackAtThreadExit() {
       const std::scoped_lock lock(state().mutex);
-      std::exchange(this_reader, nullptr)->taken = false;
+      std::exchange(this_reader_, nullptr)->taken = false;
     }
   };
   const std::scoped_lock lock(state().mutex);
   auto& readers = state().readers;
   const auto free = std::ranges::find(readers, false, &Reader::taken);
-  this_reader = free == readers.end() ? &readers.emplace_back() : &*free;
-  this_reader->taken = true;
-  this_reader->must_fence = !writers_fence();
+  this_reader_ = free == readers.end() ? &readers.emplace_back() : &*free;
+  this_reader_->taken = true;
+  this_reader_->must_fence = !writers_fence();
   thread_local const GiveBackAtThreadExit give_back;
-  return this_reader;
-}
-
-}  // namespace
-
-ReadScope::ReadScope() : reader_(this_reader) {
-  if (reader_ == nullptr) [[unlikely]] {
-    reader_ = take_reader();
-  }
-  if (reader_->depth++ != 0) return;
-  if (reader_->must_fence) [[unlikely]] {
-    reader_->since.store(epoch.load());
-  } else {
-    reader_->since.store(epoch.load(), std::memory_order_release);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-  }
-}
-
-ReadScope::~ReadScope() {
-  if (--reader_->depth != 0) return;
-  reader_->since.store(kNotReading, std::memory_order_release);
-  if (any_retired.load(std::memory_order_relaxed)) [[unlikely]] {
-    reclaim();
-  }
+  return this_reader_;
 }
 
 void retire(std::shared_ptr<const void> object) {
   const std::scoped_lock lock(state().mutex);
-  state().retired.emplace_back(epoch.fetch_add(1), std::move(object));
-  any_retired.store(true, std::memory_order_relaxed);
+  state().retired.emplace_back(ReadScope::epoch_.fetch_add(1), std::move(object));
+  ReadScope::any_retired_.store(true, std::memory_order_relaxed);
 }
 
 void reclaim() {
   std::vector<std::shared_ptr<const void>> unreachable;  // Outlives the lock.
   const std::scoped_lock lock(state().mutex);
   uint64_t& fenced_until = state().fenced_until;
-  if (const uint64_t now = epoch.load(); now > fenced_until) {
+  if (const uint64_t now = ReadScope::epoch_.load(); now > fenced_until) {
     if (!writers_fence() || kernel_fences(kFenceOwnThreads)) fenced_until = now;
   }
   uint64_t oldest = fenced_until;
@@ -119,7 +90,7 @@ void reclaim() {
   for (; !retired.empty() && retired.front().first < oldest; retired.pop_front()) {
     unreachable.push_back(std::move(retired.front().second));
   }
-  any_retired.store(!retired.empty(), std::memory_order_relaxed);
+  ReadScope::any_retired_.store(!retired.empty(), std::memory_order_relaxed);
 }
 
 }  // namespace torchtap::internal

@@ -24,6 +24,19 @@ cc_binary(
     ],
 )
 
+# It forks, and links the mock device, so it is a program of its own.
+cc_binary(
+    name = "watching",
+    testonly = True,
+    srcs = ["watching.cc"],
+    deps = [
+        ":plain",
+        "//callbacks",
+        "//tests:mock_device",
+        "//third_party:torch",
+    ],
+)
+
 hookable_cc_library(
     name = "own_module",
     hdrs = ["own_module.h"],
@@ -44,6 +57,7 @@ torchtap_library(
     ],
     hdrs = [
         "measure.h",
+        "scratch_folder.h",
         "workloads.h",
     ],
     deps = [

@@ -12,13 +12,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-UNITS = ("ns", "bytes", "speedup")
+UNITS = ("ns", "bytes", "speedup", "percent", "kernels")
 # For each group: the seconds that one figure is measured for, and whether the peer has it too.
 GROUPS = {
     "hooks": (0.3, True),
     "accessor": (0.4, True),
     "stats": (0.15, True),
     "recording": (3.0, True),
+    "watching": (1.0, False),  # Its runs have fixed lengths, and take ten minutes in all.
     "records": (0.1, False),
     "scaling": (0.2, False),
     "training": (1.0, False),
@@ -73,7 +74,7 @@ def run_peer(group: str, seconds: float) -> dict[str, float]:
 def run_round(group: str, scale: float, rows: dict[str, Row]) -> None:
     seconds, has_peer = GROUPS[group]
     floor = run_program("floor", group, scale * min(seconds, 1))
-    ours = run_program("benchmarks", group, scale * seconds)
+    ours = run_program("watching" if group == "watching" else "benchmarks", group, scale * seconds)
     peer = run_peer(group, scale * seconds) if has_peer else {}
     for name, figure in ours.items():
         if name.startswith("hooks/plain/call"):  # Only the floor program can show this cost.
@@ -102,7 +103,9 @@ def spell(values: list[float], unit: str, spread: bool = False) -> str:
     if not values:
         return ""
     middle = statistics.median(values)
-    names = {"ns": ["ns", "µs", "ms"], "bytes": ["B", "kB", "MB"]}.get(unit, ["x"])
+    names = {"ns": ["ns", "µs", "ms"], "bytes": ["B", "kB", "MB"]}.get(
+        unit, ["x" if unit == "speedup" else unit]
+    )
     power = sum(abs(middle) >= 1000**step for step in range(1, len(names)))
     low, centre, high = (number(v / 1000**power) for v in (min(values), middle, max(values)))
     return f"{centre} {names[power]}" + (f" ({low} to {high})" if spread else "")
@@ -153,11 +156,21 @@ def main() -> None:
     if not 0 < options.scale <= 1000:
         parser.error("--scale must be above 0 and at most 1000")
     subprocess.run(
-        [ROOT / "tools/bazel", "build", "//benchmarks", "//benchmarks:floor"], cwd=ROOT, check=True
+        [
+            ROOT / "tools/bazel",
+            "build",
+            "//benchmarks",
+            "//benchmarks:floor",
+            "//benchmarks:watching",
+        ],
+        cwd=ROOT,
+        check=True,
     )
     rows: dict[str, Row] = defaultdict(Row)
     for turn in range(1 if options.quick else options.rounds):
         for group in options.group or GROUPS:
+            if options.quick and group == "watching":
+                continue
             print(f"round {turn + 1}: {group}", file=sys.stderr)
             run_round(group, 0.001 if options.quick else options.scale, rows)
     print_table(rows)

@@ -1,6 +1,7 @@
 // Timing that survives a noisy machine: alternatives take turns, and medians are reported.
 //
-// A benchmark reports its figure in a counter named after the unit: "ns", "bytes" or "speedup".
+// A benchmark reports its figure in a counter named after the unit: "ns", "bytes", "speedup",
+// "percent" or "kernels".
 // A counter "vs NAME" is the time of another way to do the work, measured in the same turns. The
 // label names the benchmark of the floor program that the figure is added to.
 

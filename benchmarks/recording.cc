@@ -1,13 +1,12 @@
 // What recording adds to a training step, and what keeping the records costs.
 
-#include <unistd.h>
-
 #include <chrono>
 #include <ctime>
 #include <filesystem>
 
 #include <torch/optim/sgd.h>
 
+#include "torchtap/benchmarks/scratch_folder.h"
 #include "torchtap/benchmarks/workloads.h"
 #include "torchtap/callbacks/callbacks.h"
 #include "torchtap/callbacks/diagnosis/exam_plan.h"
@@ -25,12 +24,6 @@ tt::HookModuleOptions every_layer() {
            tt::select(model, "MultiheadAttention", tt::SelectOptions().allow_empty(true));
   });
 }
-
-struct ScratchFolder {
-  ~ScratchFolder() { std::filesystem::remove_all(path); }
-  std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("torchtap-benchmark-" + std::to_string(getpid()));
-};
 
 // One run, whose batches take turns with plain steps. A step of ResNet-18 varies by more than the
 // recorder costs, so it takes many pairs. `control` shows what that resolves.
@@ -112,74 +105,6 @@ void writers(State& state) {
   state.SetLabel("recording/plain/cnn");
 }
 BENCHMARK(writers)->Name("recording/writers/cnn");
-
-// What tt::watch adds on average. The cost lies in few batches, so sampled and other batches each
-// get their own median, and count by their share. The writers' threads are counted too.
-void watched(State& state, const std::string& name, int64_t gradient_norm_every) {
-  const ScratchFolder folder;
-  Workload workload(name);
-  const Work step = workload.training_step();
-  auto run = tt::watch(
-      *workload.model, folder.path,
-      tt::WatchOptions().gradient_norm_every(gradient_norm_every).findings_to(nullptr).page(false));
-  const auto& outputs = dynamic_cast<const tt::HookModule&>(run.callbacks().at("HookModule"));
-  const Work batch = [&] {
-    const auto scope = run.batch();
-    step();
-  };
-  step();
-  batch();  // The first sample sets up the series.
-  const tt::Series& series = outputs[0].series.at(0);
-  const double before = cpu_nanoseconds_of_other_threads();
-  const std::vector<Samples> times = in_turns(state, {step, batch});
-  run.end();
-  std::array<Samples, 2> added;  // By whether the batch was sampled.
-  for (size_t i = 0; i < times[0].size(); ++i) {
-    const bool sampled = std::ranges::binary_search(series.points, i + 2, {}, &tt::Point::step);
-    added[sampled ? 1 : 0].push_back(times[1][i] - times[0][i]);
-  }
-  double total = cpu_nanoseconds_of_other_threads() - before;
-  for (const Samples& kind : added)
-    total += kind.empty() ? 0 : median(kind) * static_cast<double>(kind.size());
-  state.counters["ns"] = total / static_cast<double>(times[0].size());
-  state.SetLabel("recording/plain/" + name);
-}
-
-// What inferring its batches adds to a watched step of the smallest model, which is not sampled.
-// The two forms take turns run by run, since each would hear the other's backward passes.
-void one_line(State& state) {
-  const ScratchFolder folder;
-  Workload workload("mlp");
-  const Work step = workload.training_step();
-  const auto median_step = [&](bool has_scopes) {
-    std::filesystem::remove_all(folder.path);
-    auto run = tt::watch(*workload.model, folder.path,
-                         tt::WatchOptions().findings_to(nullptr).page(false));
-    Samples times;
-    for (int i = 0; i < 40; ++i) {
-      const auto start = std::chrono::steady_clock::now();
-      if (has_scopes) {
-        const auto scope = run.batch();
-        step();
-      } else {
-        step();
-      }
-      times.push_back(
-          std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
-              .count());
-    }
-    return median(times);
-  };
-  Samples added;
-  while (state.KeepRunning()) {
-    const bool scopes_first = added.size() % 2 == 0;
-    const double first = median_step(scopes_first);
-    added.push_back((median_step(!scopes_first) - first) * (scopes_first ? 1 : -1));
-  }
-  state.counters["ns"] = median(added);
-  state.SetLabel("recording/plain/mlp");
-}
-BENCHMARK(one_line)->Name("recording/one_line/mlp");
 
 // For each of ten values in a batch, with all that follows on the training thread.
 void log_doubles(State& state) {
@@ -269,10 +194,6 @@ const bool kRegistered = [] {
       state.counters["ns"] = added_time(state, step, step);
       state.SetLabel("recording/plain/" + name);
     });
-    benchmark::RegisterBenchmark("recording/watch/" + name,
-                                 [name](State& state) { watched(state, name, 1); });
-    benchmark::RegisterBenchmark("recording/watch_without_norm/" + name,
-                                 [name](State& state) { watched(state, name, 0); });
     benchmark::RegisterBenchmark("recording/health_check/" + name,
                                  [name](State& state) { health_check(state, name); });
     benchmark::RegisterBenchmark("recording/unsampled/" + name, [name](State& state) {

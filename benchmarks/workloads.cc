@@ -72,8 +72,8 @@ Workload::Workload(const std::string& name) {
 }
 
 Work Workload::training_step() {
-  return [model = model, input = input,
-          optimizer = std::make_shared<torch::optim::SGD>(model->parameters(), 1e-5)]() mutable {
+  optimizer = std::make_shared<torch::optim::SGD>(model->parameters(), 1e-5);
+  return [model = model, input = input, optimizer = optimizer]() mutable {
     optimizer->zero_grad();
     (model->forward(input) - 1).square().mean().backward();
     optimizer->step();

@@ -8,6 +8,7 @@
 #include <string>
 
 #include <torch/nn/modules/container/sequential.h>
+#include <torch/optim/optimizer.h>
 
 #include "torchtap/benchmarks/measure.h"
 
@@ -25,6 +26,7 @@ struct Workload {
 
   torch::nn::Sequential model;
   torch::Tensor input;
+  std::shared_ptr<torch::optim::Optimizer> optimizer;  // Of the latest `training_step`.
 };
 
 // How many times the throughput grows from one thread to two.

@@ -29,3 +29,13 @@ torchtap_public(
         "//records/stats",
     ],
 )
+
+# tt::watch alone, through "torchtap/callbacks/watch/watch.h". It builds sooner than all callbacks.
+torchtap_public(
+    name = "watch",
+    deps = [
+        "//callbacks/loop:interposed_calls",
+        "//callbacks/watch",
+        "//hooks/intercept:interposition",
+    ],
+)

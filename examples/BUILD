@@ -13,7 +13,7 @@ cc_binary(
     deps = [
         ":fashion_mnist",
         ":small_resnet",
-        "//callbacks",
+        "//callbacks:watch",
         "//third_party:abseil",
         "//third_party:torch",
         "//tools:command_line",

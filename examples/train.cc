@@ -7,7 +7,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/strings/str_format.h"
-#include "torchtap/callbacks/callbacks.h"
+#include "torchtap/callbacks/watch/watch.h"
 #include "torchtap/examples/fashion_mnist.h"
 #include "torchtap/examples/small_resnet.h"
 #include "torchtap/tools/command_line.h"

@@ -146,7 +146,7 @@ void save(const torch::nn::Module& module, const std::string& path) {
 void load(torch::nn::Module& module, const std::string& path, const CheckpointOptions& options) {
   check_checksums(path);
   torch::serialize::InputArchive archive;
-  archive.load_from(path);
+  archive.load_from(path, torch::Device(torch::kCPU));  // Its own device may not exist here.
   internal::load_checked(module, archive, options.strict(), [&] { module.load(archive); });
 }
 

@@ -25,8 +25,8 @@ struct ChecksumOptions {
   TORCH_ARG(bool, training) = false;
 };
 
-// The same across processes, strides, layouts and devices. docs/modules.md gives the algorithm,
-// which is fixed. Throws for a meta tensor.
+// The same across processes, strides, layouts and devices. docs/record-format.md gives the
+// algorithm, which is fixed. Throws for a meta tensor.
 uint32_t checksum(const torch::nn::Module& module, const ChecksumOptions& options = {});
 
 }  // namespace torchtap

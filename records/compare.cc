@@ -77,7 +77,9 @@ internal::Comparison internal::compare(RecordReader& a, RecordReader& b, const V
     Run& other = is_left ? right : left;
     const std::optional<int64_t> step = run.values.advance([&](const StreamedValue& value) {
       const bool is_metric = value.source == nullptr;
-      if (divergence || (is_metric ? value.field.ends_with("seconds") : value.field == "seconds"))
+      if (divergence ||
+          (is_metric ? value.field.ends_with("seconds") || Metric::is_of_time(value.field)
+                     : value.field == "seconds"))
         return;
       const Source& s = is_metric ? Source() : *value.source;
       Key key = {

@@ -21,6 +21,12 @@ struct Metric {
   static constexpr std::string_view kGradientNorm = "gradient_norm";
   static constexpr std::string_view kStepSeconds = "step_seconds";
   static constexpr std::string_view kDataSeconds = "data_seconds";
+  // Under tt::watch: the time of its own work so far, as a share of the rest of the run's time.
+  static constexpr std::string_view kWatchOverhead = "watch_overhead";
+  // Whether the metric measures time, and so differs between two equal runs.
+  static bool is_of_time(std::string_view name) {
+    return name == kStepSeconds || name == kDataSeconds || name == kWatchOverhead;
+  }
 
   // Becomes the weighted mean of both. A value of weight 0 plays no part, even a NaN.
   void merge(double other, double other_weight) {

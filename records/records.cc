@@ -117,7 +117,7 @@ std::vector<std::string> Records::metric_names() const {
   }
   std::ranges::stable_sort(names, {}, [](std::string_view name) {
     if (name == Metric::kLoss) return 0;
-    if (name == Metric::kStepSeconds || name == Metric::kDataSeconds) return 3;
+    if (Metric::is_of_time(name)) return 3;
     return name.starts_with(Metric::kLearningRate) || name == Metric::kGradientNorm ? 2 : 1;
   });
   return names;

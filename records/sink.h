@@ -34,6 +34,9 @@ class Sink {
   virtual std::function<void()> barrier() {
     return [] {};
   }
+  // The processor time that threads of the sink's own have used in this run. It counts against an
+  // overhead budget.
+  virtual double thread_seconds() { return 0; }
   // Before `finish`, if an exception ends the run, or the program exits inside a batch.
   virtual void note_failure() {}
   virtual void finish(int64_t next_step) = 0;

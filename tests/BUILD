@@ -23,7 +23,10 @@ torchtap_library(
     srcs = ["mock_device.cc"],
     hdrs = ["mock_device.h"],
     copts = ["-O0"],
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = ["//third_party:torch"],
     alwayslink = True,
 )

@@ -52,7 +52,17 @@ inline ::testing::AssertionResult close(const Tensor& a, const Tensor& b, double
   return ::testing::AssertionFailure() << a << "\ndiffers from\n" << b;
 }
 
-inline ::testing::AssertionResult same(const Tensor& a, const Tensor& b) { return close(a, b, 0); }
+// Bit for bit, so 0 is not -0, and a NaN can equal itself. The devices and the strides may differ.
+inline ::testing::AssertionResult same(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return close(a, b);
+  const auto bytes = [](const Tensor& each) {
+    const Tensor dense = each.detach().cpu().to_dense().resolve_conj().resolve_neg().contiguous();
+    return std::string(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  };
+  if (a.sizes() == b.sizes() && a.dtype() == b.dtype() && bytes(a) == bytes(b))
+    return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << a << "\nhas other bits than\n" << b;
+}
 
 inline Tensor floats(std::initializer_list<float> values) {
   return torch::tensor(std::vector<float>(values));

@@ -35,13 +35,15 @@ ABSL_FLAG(std::string, out, "torchtap-out",
 ABSL_FLAG(std::string, select, "", "A selector sheet for the modules to record. By default, all.");
 ABSL_FLAG(std::optional<int64_t>, every, std::nullopt, "The least distance between sampled steps.");
 ABSL_FLAG(std::optional<double>, overhead_budget, std::nullopt,
-          "The share of the time that samples may take: 0.01 by default, and any with --every.");
+          "The share of the time that watching may take: 0.01 by default, and any with --every.");
 ABSL_FLAG(bool, activations, true, "Record the outputs of layers.");
 ABSL_FLAG(bool, gradients, true, "Record gradients.");
 ABSL_FLAG(bool, parameters, true, "Record parameters.");
 ABSL_FLAG(bool, histograms, true, "Record histograms.");
 ABSL_FLAG(bool, validation, false, "Also sample the layers in validation passes.");
-ABSL_FLAG(int64_t, gradient_norm_every, 1, "The distance between gradient norms, or 0 for none.");
+ABSL_FLAG(
+    std::optional<int64_t>, gradient_norm_every, std::nullopt,
+    "The distance between gradient norms, or 0 for none. By default, what the budget allows.");
 ABSL_FLAG(double, loss_scale, 1, "The factor by which the program multiplies its loss.");
 ABSL_FLAG(bool, health, true, "Look for mistakes, and print the findings.");
 ABSL_FLAG(std::string, silence, "", "Kinds of finding to leave out, such as dead,saturated.");
@@ -85,7 +87,7 @@ void check_flags() {
   const double budget = absl::GetFlag(FLAGS_overhead_budget).value_or(1);
   TORCH_CHECK(budget > 0 && budget <= 1,
               "--overhead_budget is a share above 0 and at most 1, such as 0.01 for 1%.");
-  TORCH_CHECK(absl::GetFlag(FLAGS_gradient_norm_every) >= 0,
+  TORCH_CHECK(absl::GetFlag(FLAGS_gradient_norm_every).value_or(0) >= 0,
               "--gradient_norm_every must not be negative.");
   TORCH_CHECK(absl::GetFlag(FLAGS_trace_step).value_or(0) >= 0,
               "--trace_step must not be negative.");

@@ -1,5 +1,6 @@
 #include "torchtap/base/libtorch/gradient_observers.h"
 
+#include <atomic>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -20,21 +21,24 @@ class Observers {
     const std::scoped_lock lock(mutex_);
     std::erase_if(observers_, [](const auto& each) { return each.expired(); });
     observers_.insert(is_first ? observers_.begin() : observers_.end(), observer);
+    may_have_any_ = true;
   }
 
   void notify(const at::Tensor& gradient) {
-    if (!gradient.defined()) return;
+    if (!may_have_any_ || !gradient.defined()) return;
     c10::SmallVector<std::shared_ptr<GradientObserver>, 2> alive;
     {
       const std::scoped_lock lock(mutex_);
       for (const auto& each : observers_) {
         if (auto observer = each.lock()) alive.push_back(std::move(observer));
       }
+      if (alive.empty()) may_have_any_ = false;
     }
     for (const auto& observer : alive) (*observer)(gradient);
   }
 
  private:
+  std::atomic<bool> may_have_any_ = false;  // Spares the lock between samples.
   std::mutex mutex_;
   std::vector<std::weak_ptr<GradientObserver>> observers_;
 };

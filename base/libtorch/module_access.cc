@@ -115,7 +115,9 @@ bool has_parameter_note(const Module& module) {
   return parameters_of(module).key_description() == kNotedParameter;
 }
 
-const void* mark_of(const Module& module) { return children_of(module).key_description().data(); }
+const std::string& marked_text(const Module& module) {
+  return children_of(module).key_description();
+}
 
 void for_each_module(Module& root, absl::FunctionRef<void(Module&)> visit) {
   absl::flat_hash_set<const Module*> seen = {&root};

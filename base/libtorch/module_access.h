@@ -64,7 +64,8 @@ void* start_of(Module& module);
 // object has that address as its mark. Unlike a weak_ptr this holds on the stack and inside a
 // constructor. Marking twice changes nothing.
 const void* mark(Module& module);
-const void* mark_of(const Module& module);
+const std::string& marked_text(const Module& module);
+inline const void* mark_of(const Module& module) { return marked_text(module).data(); }
 
 // Lives until a module that no shared_ptr owns is destroyed, or gets an owner.
 struct Life {

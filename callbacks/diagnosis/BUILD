@@ -52,6 +52,7 @@ torchtap_library(
         "//hooks/intercept:dispatch",
         "//hooks/intercept:operator_interceptor",
         "//records/stats",
+        "//records/stats:on_device",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:operator_path",
@@ -75,6 +76,7 @@ torchtap_library(
     ],
     deps = [
         "//records:series",
+        "//records/stats:subset",
         "//third_party:abseil",
         "//third_party:torch",
     ],

@@ -135,7 +135,7 @@ bool HealthCheck::wants_exam(const Context& context, bool is_due) {
   Run& run = *run_;
   const RecorderOptions& options = sampling_.options();
   if (context.step() < options.from_step() || context.step() >= options.until_step() ||
-      context.is_late_batch())
+      context.is_late_batch() || context.record().stream().is_capturing())
     return false;
   run.plan_before = {run.next_exam, run.validations};
   const bool has_ranks = sampling_.has_ranks();
@@ -221,7 +221,7 @@ void HealthCheck::end_batch(Context& context) {
     error.attempt([&] { run_->incidents->non_finite().end_batch(); });
   const std::shared_ptr<Examination> exam = run_->rule_set->current;
   if (!exam) return error.rethrow();
-  exam->is_withdrawn = context.is_withdrawn();
+  exam->is_withdrawn = context.is_withdrawn() || context.record().stream().is_capturing();
   if (exam->is_withdrawn) std::tie(run_->next_exam, run_->validations) = run_->plan_before;
   error.attempt([&] { exam->complete(context.has_loss() ? context.loss() : at::Tensor()); });
   run_->stop();

@@ -3,6 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "torchtap/records/stats/subset.h"
+
 namespace torchtap::internal {
 
 // Holds no data, but keeps the tensor's address from being used again.
@@ -22,14 +24,12 @@ inline bool is_plain(const at::Tensor& tensor) {
          !tensor.is_meta() && !tensor.is_complex() && !tensor.is_quantized();
 }
 
-// A copy, as floats, of about `count` evenly spaced elements of such a tensor.
+// A rule computes on no more of a tensor than this, so that an exam needs little memory.
+inline constexpr int64_t kElementsExamined = int64_t{1} << 18;
+
+// A copy, as floats, of up to twice `count` evenly spaced elements of such a tensor.
 inline at::Tensor some_elements(const at::Tensor& tensor, int64_t count) {
-  const at::Tensor all = tensor.is_non_overlapping_and_dense()
-                             ? tensor.detach().as_strided({tensor.numel()}, {1})
-                             : tensor.detach().flatten();
-  // An odd stride meets every column of a matrix whose width is a power of two.
-  const int64_t stride = (all.numel() / count) | 1;
-  return all.slice(0, 0, all.numel(), stride).to(at::kFloat, false, /*copy=*/true);
+  return flat_subset_of(tensor, 2 * count).to(at::kFloat, false, /*copy=*/true);
 }
 
 }  // namespace torchtap::internal

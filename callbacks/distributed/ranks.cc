@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <ATen/DeviceAccelerator.h>
+#include <c10/core/StreamGuard.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "absl/strings/str_split.h"
@@ -127,6 +129,11 @@ class BackendRanks : public Reducer {
  private:
   // One row of `capacity_` bytes from each rank. A row holds as much of its text as fits.
   at::Tensor gather(const std::string& text, const std::string& activity) const {
+    // On the training's stream, each copy would wait for all the kernels before it.
+    c10::OptionalStreamGuard aside;
+    if (at::accelerator::isAccelerator(device_.type()))
+      aside.reset_stream(
+          c10::impl::VirtualGuardImpl(device_.type()).getStreamFromGlobalPool(device_));
     const at::Tensor own = at::zeros({capacity_}, at::kByte);
     text.copy(static_cast<char*>(own.data_ptr()), capacity_);
     std::vector<at::Tensor> input = {own.to(device_)};
@@ -195,6 +202,8 @@ class BackendRanks : public Reducer {
 std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
                                   c10::Device device) {
   TORCH_CHECK(backend, "ranks_of needs a backend.");
+  if (device.is_cpu() && backend->getBackendName() == "nccl")
+    device = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice();
   survive_broken_connections();
   return std::make_shared<BackendRanks>(backend, device);
 }

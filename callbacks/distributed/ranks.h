@@ -27,8 +27,10 @@ class Backend;
 
 namespace torchtap {
 
-// `device` is where the backend wants its tensors: this rank's GPU for NCCL. Unless the program
-// handles SIGPIPE, that signal gets an empty handler, so that a dead rank gives an error.
+// `device` is where the backend wants its tensors. For NCCL the default is the current GPU.
+//
+// With Gloo a dead rank gives an error. For that, SIGPIPE gets an empty handler unless the program
+// handles it. With NCCL, its watchdog ends the process instead.
 std::shared_ptr<Reducer> ranks_of(const c10::intrusive_ptr<c10d::Backend>& backend,
                                   c10::Device device = c10::kCPU);
 

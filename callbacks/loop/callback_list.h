@@ -66,13 +66,15 @@ class CallbackList {
     add_setting(key, c10::str(value));
   }
   // The gradient norm reads every gradient once. By default it is taken on every batch if the run
-  // or a recorder has a sink, and otherwise never, as for 0.
+  // or a recorder has a sink, and otherwise never, as for 0. Under tt::watch it is taken as often
+  // as the budget allows.
   void take_gradient_norm_every(int64_t batches);
 
   // For tt::watch. See Note [Observers do not throw].
   void report_failures_to(std::shared_ptr<internal::Failures> failures) {
     setup("tt::watch").failures = std::move(failures);
   }
+  void keep_to_budget(std::optional<double> share) { setup("tt::watch").overhead_budget = share; }
   const std::shared_ptr<internal::Failures>& failures() const { return list_->setup.failures; }
 
   // A copy of all that the latest run has recorded so far: its metrics, its settings and every

@@ -112,8 +112,10 @@ class Context {
   // True inside the closure of a step.
   bool is_stepping() const { return is_stepping_; }
   // In after_backward: whether a gradient has a norm that is not finite. It is only known where the
-  // run takes the gradient norm during backward, on the CPU.
+  // run reads the gradients after backward, on the CPU.
   std::optional<bool> has_non_finite_norm() const { return has_non_finite_norm_; }
+  // Whether the run would like this batch's gradient norm, but cannot afford to take it.
+  bool lacks_gradient_norm() const { return progress_.lacks_gradient_norm; }
   // The listener gets the loss operators that the loop's thread calls in a training batch.
   using LossListener = std::function<void(const internal::LossCall&)>;
   void listen(std::weak_ptr<LossListener> listener) {

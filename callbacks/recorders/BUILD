@@ -43,6 +43,7 @@ torchtap_library(
         "//records:phase",
         "//records:series",
         "//records/stats",
+        "//records/stats:subset",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:operator_path",

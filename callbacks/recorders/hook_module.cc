@@ -38,8 +38,10 @@ HookHandle on_places(const Selection& chosen, Register register_hook, const inte
   const auto factory = [&](const std::string& /*path*/) {
     const size_t index = next++;
     return [=, place = Source{.node = chosen.node(index), .op = chosen.op(index)}](CallType& call) {
-      if (const std::shared_ptr<Sample> into = probe.sample())
-        into->attempt(place.node, [&] { observe(into, place, call); });
+      const std::shared_ptr<Sample> into = probe.sample();
+      if (!into) return;
+      const Sample::Timing timing(*into);
+      into->attempt(place.node, [&] { observe(into, place, call); });
     };
   };
   return register_hook(chosen, factory, HookOptions().read_only(true));
@@ -54,9 +56,7 @@ Source source_at(Source place, std::string_view called, Direction direction, int
   return place;
 }
 
-void run_all(const std::vector<HookModule::Function>& functions, Observation& seen,
-             Sample& sample) {
-  const Sample::Timing timing(sample);
+void run_all(const std::vector<HookModule::Function>& functions, Observation& seen) {
   const c10::AutoGradMode no_grad(false);
   for (const auto& function : functions) function(seen);
 }
@@ -169,7 +169,7 @@ HookHandle HookModule::attach_forward(const Selection& chosen) {
     seen.source_ = source_at(place, call.op(), Direction::kForward, 0, index);
     seen.inputs_ = detached(call.num_inputs(), [&](size_t i) { return call.input(i); });
     seen.outputs_ = detached(count, [&](size_t i) { return call.output(i); });
-    run_all(*own, seen, *into);
+    run_all(*own, seen);
   };
   return on_places<Call>(chosen, register_forward_hook, probe(), observe);
 }
@@ -190,7 +190,7 @@ HookHandle HookModule::attach_backward(const Selection& chosen) {
         detached(call.num_grad_inputs(), [&](size_t i) { return call.grad_input(i); }, scale);
     seen.outputs_ =
         detached(call.num_grad_outputs(), [&](size_t i) { return call.grad_output(i); }, scale);
-    run_all(*own, seen, *into);
+    run_all(*own, seen);
   };
   return on_places<BackwardCall>(chosen, register_backward_hook, probe(), observe);
 }

@@ -1,6 +1,5 @@
 #include "torchtap/callbacks/recorders/layer_timer.h"
 
-#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,33 +9,16 @@
 #include <vector>
 
 #include <ATen/DeviceAccelerator.h>
-#include <c10/core/Event.h>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
 #include "torchtap/base/libtorch/backward_pass.h"
 #include "torchtap/base/text_table.h"
+#include "torchtap/callbacks/recording/moment.h"
 #include "torchtap/hooks/intercept/call_state.h"
 #include "torchtap/hooks/register.h"
 
 namespace torchtap {
-namespace internal {
-
-// A point in time on the host, and on the stream if there is one.
-struct Moment {
-  explicit Moment(std::optional<c10::Stream> on) : stream(on) {
-    if (!stream) return;
-    event = std::make_shared<c10::Event>(stream->device_type(), c10::EventFlag::BACKEND_DEFAULT);
-    event->record(*stream);
-  }
-
-  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
-  std::optional<c10::Stream> stream;
-  std::shared_ptr<c10::Event> event;
-};
-
-}  // namespace internal
-
 namespace {
 
 using internal::CallState;
@@ -46,18 +28,13 @@ using internal::Sample;
 // Precondition: both events have happened.
 double seconds_between(const Moment& start, const Moment& end) {
   try {
-    if (start.stream) {
-      const c10::impl::VirtualGuardImpl device(start.stream->device_type());
-      return device.elapsedTime(start.event->eventId(), end.event->eventId(),
-                                start.stream->device_index()) /
-             1000;
-    }
+    if (start.stream) return start.device_seconds_until(end);
   } catch (const c10::Error& error) {
     TORCH_WARN_ONCE("LayerTimer records the host's times, which show the launching of kernels and ",
                     "not their work, since the device cannot time its events: ",
                     error.what_without_backtrace());
   }
-  return std::chrono::duration<double>(end.time - start.time).count();
+  return start.host_seconds_until(end);
 }
 
 // Ends the time that began at `start`.

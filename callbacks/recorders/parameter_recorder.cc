@@ -10,6 +10,7 @@
 #include "torchtap/base/libtorch/gradient_observers.h"
 #include "torchtap/callbacks/recorders/parameters.h"
 #include "torchtap/hooks/intercept/operator_interceptor.h"
+#include "torchtap/records/stats/subset.h"
 
 namespace torchtap {
 namespace {
@@ -38,16 +39,10 @@ absl::flat_hash_set<const c10::TensorImpl*> addresses_of(const std::vector<at::T
   return addresses;
 }
 
-// What the update ratio is taken over: all of a parameter, or a million evenly spaced elements.
-at::Tensor part_for_ratio(const at::Tensor& parameter) {
-  constexpr int64_t kMaxElements = int64_t{1} << 20;
-  at::Tensor all = parameter.detach();
-  if (all.numel() <= kMaxElements || all.layout() != at::kStrided ||
-      !all.is_non_overlapping_and_dense())
-    return all;
-  // An odd stride meets every column of a matrix whose width is a power of two.
-  const int64_t stride = ((all.numel() - 1) / kMaxElements + 1) | 1;
-  return all.as_strided({all.numel() / stride}, {stride});
+// The update ratio is taken over so many elements of each parameter, which are copied until the
+// step. That makes about 8 MB in all.
+int64_t elements_for_ratio(size_t parameters) {
+  return std::clamp<int64_t>((int64_t{1} << 21) / std::max<size_t>(parameters, 1), 256, 1 << 16);
 }
 
 Source gradient_source(Source of_values) {
@@ -74,20 +69,21 @@ class ParameterRecorder::Gradient {
  public:
   struct Seen {
     bool is_accumulated = false;
-    internal::GradientVersion version;  // As backward left it.
-    at::Tensor copy;
-    at::Tensor returned;  // By `autograd::grad`.
+    // Both as backward left it.
+    internal::GradientVersion version;
+    Sample::Summarized accumulated;
+    Sample::Summarized returned;  // By `autograd::grad`.
   };
 
-  void on_accumulated(const at::Tensor& gradient, bool copies) {
+  void on_accumulated(const at::Tensor& gradient, Sample::Summarized summary) {
     const std::scoped_lock lock(mutex_);
     seen_.is_accumulated = true;
     seen_.version = internal::GradientVersion(gradient);
-    if (copies) seen_.copy = gradient.detach().clone();
+    seen_.accumulated = std::move(summary);
   }
-  void on_returned(const at::Tensor& gradient) {
+  void on_returned(Sample::Summarized summary) {
     const std::scoped_lock lock(mutex_);
-    seen_.returned = gradient.detach().clone();
+    seen_.returned = std::move(summary);
   }
   Seen seen() {
     const std::scoped_lock lock(mutex_);
@@ -101,25 +97,31 @@ class ParameterRecorder::Gradient {
 
 void ParameterRecorder::observe_gradient(Tracked& tracked) {
   // Unless `before_step` is sure to come, the loop may clear the gradient before it is read.
-  const bool copies =
+  const bool reads_now =
       options().backward() && !(context().account().sees_steps() &&
                                 known_to_step_.contains(tracked.parameter.unsafeGetTensorImpl()));
   const auto gradient = tracked.gradient = std::make_shared<Gradient>();
   const std::shared_ptr<Sample> into = sampling_.sample();
-  const size_t node = tracked.source.node;
-  tracked.observers.push_back(
-      internal::observe_leaf(tracked.parameter, internal::LeafEvent::kAccumulated,
-                             [into, node, gradient, copies](const at::Tensor& sum) {
-                               const Sample::Timing timing(*into);
-                               into->attempt(node, [&] { gradient->on_accumulated(sum, copies); });
-                             }));
+  const Source source = gradient_source(tracked.source);
+  tracked.observers.push_back(internal::observe_leaf(
+      tracked.parameter, internal::LeafEvent::kAccumulated, [=](const at::Tensor& sum) {
+        into->attempt(source.node, [&] {
+          gradient->on_accumulated(sum,
+                                   reads_now ? into->summarize(source, sum) : Sample::Summarized());
+        });
+      }));
   if (!options().backward()) return;
-  tracked.observers.push_back(
-      internal::observe_leaf(tracked.parameter, internal::LeafEvent::kArrived,
-                             [into, node, gradient](const at::Tensor& arrived) {
-                               if (internal::pass_returns_gradients())
-                                 into->attempt(node, [&] { gradient->on_returned(arrived); });
-                             }));
+  tracked.observers.push_back(internal::observe_leaf(
+      tracked.parameter, internal::LeafEvent::kArrived, [=](const at::Tensor& arrived) {
+        if (internal::pass_returns_gradients())
+          gradient->on_returned(into->summarize(source, arrived));
+      }));
+}
+
+at::Tensor ParameterRecorder::part_for_ratio(const at::Tensor& parameter) const {
+  const bool is_whole = parameter.numel() <= elements_for_ratio_ ||
+                        parameter.layout() != at::kStrided || parameter.is_nested();
+  return is_whole ? parameter.detach() : internal::flat_subset_of(parameter, elements_for_ratio_);
 }
 
 void ParameterRecorder::begin_sample() {
@@ -128,12 +130,13 @@ void ParameterRecorder::begin_sample() {
   if (context().account().averages() && known_to_step_.empty())
     known_to_step_ = addresses_of(context().parameters());
   std::vector<std::pair<Source, at::Tensor>> values;
-  for (const auto& [node, name, parameter] : internal::parameters_in(*chosen())) {
+  const std::vector<internal::OwnedParameter> parameters = internal::parameters_in(*chosen());
+  elements_for_ratio_ = elements_for_ratio(parameters.size());
+  for (const auto& [node, name, parameter] : parameters) {
     const Source source = {.node = node, .name = name};
     if (sampling_.has_ranks()) sizes_[{node, name}] = parameter.numel();
     if (options().forward()) values.emplace_back(source, parameter);
     if (!parameter.requires_grad()) continue;
-    const Sample::Timing timing(into);
     Tracked& tracked = tracked_.emplace_back(source, parameter);
     into.attempt(node, [&] {
       observe_gradient(tracked);
@@ -150,7 +153,7 @@ Recorder::Sample& ParameterRecorder::current_sample() {
   return *follow_up_;
 }
 
-void ParameterRecorder::add_step_gradients(const Context& context, bool from_copies) {
+void ParameterRecorder::add_step_gradients(const Context& context, bool is_late) {
   if (tracked_.empty() || !options().backward()) return;
   const internal::VisibleInterceptors hidden(nullptr);
   const TensorSet stepping = addresses_of(context.parameters());
@@ -161,11 +164,15 @@ void ParameterRecorder::add_step_gradients(const Context& context, bool from_cop
     if (each.has_step_gradient || !stepping.contains(each.parameter.unsafeGetTensorImpl()))
       continue;
     const Gradient::Seen seen = each.gradient->seen();
-    const at::Tensor& gradient = from_copies ? seen.copy : each.parameter.grad();
-    if (!seen.is_accumulated || !gradient.defined()) continue;
+    const at::Tensor& gradient = each.parameter.grad();
+    if (!seen.is_accumulated || (!is_late && !gradient.defined())) continue;
     each.has_step_gradient = true;
+    if (is_late) {
+      current_sample().add_summary(gradient_source(each.source), seen.accumulated);
+      continue;
+    }
     // A loop that has changed a gradient since backward has also undone the loss scale.
-    const bool is_scaled = from_copies || internal::GradientVersion(gradient) == seen.version;
+    const bool is_scaled = internal::GradientVersion(gradient) == seen.version;
     (is_scaled ? scaled : unscaled).emplace_back(gradient_source(each.source), gradient);
   }
   if (!scaled.empty()) current_sample().add_summaries(std::move(scaled));
@@ -181,7 +188,7 @@ void ParameterRecorder::after_backward(Context& context) {
 
 void ParameterRecorder::after_step(Context& context) {
   if (tracked_.empty()) return;
-  add_step_gradients(context, /*from_copies=*/context.account().was_step_late());
+  add_step_gradients(context, /*is_late=*/context.account().was_step_late());
   const TensorSet stepped = addresses_of(context.parameters());
   known_to_step_.insert(stepped.begin(), stepped.end());
   for (Tracked& each : tracked_)
@@ -210,18 +217,18 @@ void ParameterRecorder::add_ratios() {
 void ParameterRecorder::end_sample() {
   const bool has_backward = std::ranges::any_of(
       tracked_, [](const Tracked& each) { return each.gradient->seen().is_accumulated; });
-  std::vector<std::pair<Source, at::Tensor>> gradients;
   for (const Tracked& each : tracked_ | std::views::reverse) {
     const bool awaits_step =
         has_backward && known_to_step_.contains(each.parameter.unsafeGetTensorImpl());
     if (each.has_step_gradient || awaits_step) continue;
     const Gradient::Seen seen = each.gradient->seen();
-    gradients.emplace_back(gradient_source(each.source), has_backward ? seen.copy : seen.returned);
+    sampling_.sample()->add_summary(gradient_source(each.source),
+                                    has_backward ? seen.accumulated : seen.returned);
   }
-  sampling_.sample()->add_summaries(std::move(gradients));
 }
 
 void ParameterRecorder::end_batch(Context& context) {
+  if (tracked_.empty() && !follow_up_) return Recorder::end_batch(context);
   const internal::VisibleInterceptors hidden(nullptr);
   internal::FirstError error;
   if (context.is_withdrawn()) tracked_.clear();

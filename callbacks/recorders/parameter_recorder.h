@@ -9,10 +9,10 @@
 // loop accumulates gradients, their points are at the later batch that takes the step. A parameter
 // that has not been seen to step yet also gets the gradient that the sampled batch has left.
 //
-// There is no ratio for a parameter that was all zeros, stays as it is, or changes its shape. Until
-// the step, the recorder holds a copy of each trainable parameter. Of a large one it copies about a
-// million evenly spaced elements, and the ratio is theirs. Validation is not recorded. Across
-// ranks, counts and norms are those of one replica.
+// There is no ratio for a parameter that was all zeros, stays as it is, or changes its shape. That
+// of a large parameter is estimated from up to 65,536 evenly spaced elements, so the recorder holds
+// about 8 MB of copies at most. Validation is not recorded. Across ranks, counts and norms are
+// those of one replica.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
 #define TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
@@ -64,10 +64,12 @@ class ParameterRecorder : public Recorder {
 
   void observe_gradient(Tracked& tracked);
   Sample& current_sample();
-  void add_step_gradients(const Context& context, bool from_copies);
+  void add_step_gradients(const Context& context, bool is_late);
+  at::Tensor part_for_ratio(const at::Tensor& parameter) const;
   void add_ratios();
 
   std::vector<Tracked> tracked_;
+  int64_t elements_for_ratio_ = 0;
   TensorSet known_to_step_;
   std::shared_ptr<Sample> follow_up_;  // For a step in a later batch than the sampled one.
   std::map<std::pair<size_t, std::string>, int64_t> sizes_;  // By node and name, with ranks.

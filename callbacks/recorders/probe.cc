@@ -29,7 +29,8 @@ std::shared_ptr<Sample> Probe::sample() const {
   const bool is_stranger = state_->loop_trains &&
                            std::this_thread::get_id() != state_->loop_thread &&
                            !c10::GradMode::is_enabled() && current_backward_pass() < 0;
-  return *state_->suspensions > 0 || is_stranger ? nullptr : state_->sample;
+  const bool is_capturing = state_->sample && state_->sample->is_capturing();
+  return *state_->suspensions > 0 || is_stranger || is_capturing ? nullptr : state_->sample;
 }
 
 void Probe::set(std::shared_ptr<Sample> sample) const {

@@ -41,7 +41,7 @@ void Recorder::start_batch(Context& /*context*/) {
   if (!sampling_.is_due()) return;
   const internal::VisibleInterceptors hidden(nullptr);
   if (std::exchange(must_reattach_, false)) sampling_.set_hooks(attach(*chosen()));
-  sampling_.open();
+  const Sample::Timing timing(*sampling_.open());
   try {
     begin_sample();
   } catch (...) {
@@ -61,7 +61,8 @@ void Recorder::end_batch(Context& /*context*/) {
   if (!sampling_.sample()) return;
   const internal::VisibleInterceptors hidden(nullptr);
   internal::FirstError error;
-  error.attempt([this] { end_sample(); });
+  if (const Sample::Timing timing(*sampling_.sample()); !sampling_.sample()->is_capturing())
+    error.attempt([this] { end_sample(); });
   sampling_.submit(conclusion(), /*is_urgent=*/!may_conclude_late());
   error.rethrow();
 }

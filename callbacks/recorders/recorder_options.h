@@ -48,8 +48,8 @@ struct RecorderOptions {
   // With several ranks, it must give the same answer on each.
   TORCH_ARG(Predicate, when);
   // The share of training time that recording may take, such as 0.01. The distance between samples
-  // follows their measured cost. On an accelerator that is the host's time only. Recorders that
-  // sample the same batch count each other's cost, if they have a budget too.
+  // follows their measured cost, on an accelerator too. The run's metrics and sinks count against
+  // it, and so do the samples of other recorders that have a budget.
   TORCH_ARG(std::optional<double>, overhead_budget);
   TORCH_ARG(bool, validation) = true;
 

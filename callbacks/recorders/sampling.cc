@@ -75,6 +75,7 @@ void Sampling::start(Context& context, bool takes_operators,
                      absl::FunctionRef<HookHandle(const Selection&)> attach) {
   TORCH_CHECK(!run_, "This recorder is already in a run.");
   RunRecord& record = context.record();
+  if (options_.overhead_budget()) record.budget()->start_counting();
   const bool goes_on = options_.persistent() && !section_.empty();
   std::shared_ptr<Run> run;
   try {
@@ -121,15 +122,21 @@ bool Sampling::has_ranks() const { return context().record().ranks() != nullptr;
 bool Sampling::is_due() {
   const Context& now = context();
   const bool is_extra = options_.overhead_budget() && now.record().wants_sample();
-  return !now.is_late_batch() &&
+  return !now.is_late_batch() && !now.record().stream().is_capturing() &&
          run_->sampler.wants(now.step(), now.phase(), now.batch(), is_extra);
+}
+
+// A recorder of the user's own counts only if it has a budget.
+Budget::Account Sampling::account(bool was_due) const {
+  if (was_due && options_.overhead_budget()) return Budget::kSamples;
+  return failures() ? Budget::kRest : Budget::kTraining;
 }
 
 std::shared_ptr<Sample> Sampling::open(bool was_due, bool only_counts) {
   run_->hooks.resume();
   sample_ = context().record().new_sample(
       {.histograms = options_.histograms(),
-       .timed = was_due && options_.overhead_budget(),
+       .account = account(was_due),
        .last_call = last_call_kept_apart(options_, run_->chosen.size()),
        .only_counts = only_counts,
        .failures = failures()});
@@ -146,13 +153,14 @@ void Sampling::discard() {
 void Sampling::submit(Then then, bool is_urgent) {
   const std::shared_ptr<Sample> sample = sample_;
   discard();
-  if (context().is_withdrawn()) return;
+  if (context().is_withdrawn() || sample->is_capturing()) return;
   const ModuleTree& tree = run_->chosen.tree();
   for (const auto& [node, reason] : sample->skipped()) {
     if (run_->skipped.insert(node).second)
       section_.skipped_.push_back({tree.path(node), tree.nodes[node].type, reason});
   }
-  const bool has_budget = sample->settings.timed && sample->settings.phase == Phase::kTrain;
+  const bool has_budget =
+      sample->settings.account == Budget::kSamples && sample->settings.phase == Phase::kTrain;
   context().record().submit(
       {.section = section_.section_,
        .sample = sample,
@@ -167,7 +175,7 @@ void Sampling::submit(Then then, bool is_urgent) {
 
 std::shared_ptr<Sample> Sampling::new_follow_up() const {
   return context().record().new_sample({.histograms = options_.histograms(),
-                                        .timed = options_.overhead_budget().has_value(),
+                                        .account = account(/*was_due=*/true),
                                         .failures = failures()});
 }
 

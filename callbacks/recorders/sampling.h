@@ -55,7 +55,7 @@ class Sampling {
 
   // Whether the schedule wants the batch that is starting. Ask once for each batch.
   bool is_due();
-  // Begins a sample, and resumes the hooks. Only a sample that was due counts against the budget.
+  // Begins a sample, and resumes the hooks. Only a sample that was due moves the schedule.
   // `only_counts` asks for no more than the number of values that are not finite.
   std::shared_ptr<Sample> open(bool was_due = true, bool only_counts = false);
   // Null unless a sample is open.
@@ -94,6 +94,7 @@ class Sampling {
     std::set<size_t> skipped = {};
   };
   Selection select_from(torch::nn::Module& model, bool takes_operators) const;
+  Budget::Account account(bool was_due) const;
 
   const Callback& owner_;
   RecordSection& section_;

@@ -5,6 +5,7 @@ package(default_visibility = ["//:callbacks_users"])
 torchtap_library(
     name = "recording",
     srcs = [
+        "budget.cc",
         "failures.cc",
         "internal/result_queue.cc",
         "internal/shared_measurements.cc",
@@ -12,18 +13,23 @@ torchtap_library(
         "metric_log.cc",
         "run_record.cc",
         "sample.cc",
+        "training_stream.cc",
     ],
     hdrs = [
+        "budget.h",
         "failures.h",
         "internal/kept_values.h",
         "internal/result_queue.h",
         "internal/shared_measurements.h",
         "internal/sinks.h",
+        "measurement.h",
         "metric_log.h",
+        "moment.h",
         "request.h",
         "run_record.h",
         "sample.h",
         "setup.h",
+        "training_stream.h",
     ],
     deps = [
         "//base:first_error",

@@ -56,7 +56,7 @@ void MetricLog::log(std::string_view name, const at::Tensor& value, double weigh
               "': a complex or meta tensor has no real value.");
   const at::Tensor dense = value.layout() == at::kStrided ? value : value.detach().to_dense();
   if (dense.is_cpu()) return log(name, dense.item<double>(), weight, from);
-  log(name, value_of(dense), weight, from);
+  if (!is_capturing(dense.device())) log(name, value_of(dense), weight, from);
 }
 
 void MetricLog::log(std::string_view name, OnDevice<double> value, double weight, From from) {
@@ -64,6 +64,12 @@ void MetricLog::log(std::string_view name, OnDevice<double> value, double weight
   if (const Metric* metric = place(name, weight, from)) {
     on_device_.emplace_back(open_, metric - open_->metrics.data(), weight, std::move(value));
   }
+}
+
+void MetricLog::log_unless_finite(std::string_view name, OnDevice<double> value) {
+  const std::scoped_lock lock(mutex_);
+  if (const Metric* metric = place(name, 1, From::kRun))
+    on_device_.emplace_back(open_, metric - open_->metrics.data(), 1, std::move(value), false);
 }
 
 void MetricLog::adopt(MetricLog& other) {
@@ -106,8 +112,9 @@ size_t MetricLog::num_on_device() {
 
 void MetricLog::read_with(Collector& collector) {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [record, index, weight, value] : std::exchange(on_device_, {})) {
-    collector.add(value, [this, record, index, weight](double arrived) {
+  for (const auto& [record, index, weight, value, may_be_finite] : std::exchange(on_device_, {})) {
+    collector.add(value, [this, record, index, weight, may_be_finite](double arrived) {
+      if (!may_be_finite && std::isfinite(arrived)) return;
       const std::scoped_lock again(mutex_);
       record->metrics[index].merge(arrived, weight);
     });
@@ -121,6 +128,7 @@ MetricLog::Records MetricLog::take() {
 
 std::vector<MetricRecord> MetricLog::settle(const Records& records) {
   std::vector<MetricRecord> whole;
+  whole.reserve(records.size());
   for (const auto& record : records) {
     std::erase_if(record->metrics,
                   [](const Metric& metric) { return metric.weight == 0 || metric.name.empty(); });

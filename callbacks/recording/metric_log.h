@@ -35,6 +35,8 @@ class MetricLog {
   void log(std::string_view name, double value, double weight, From from = From::kLoop);
   void log(std::string_view name, const at::Tensor& value, double weight, From from = From::kLoop);
   void log(std::string_view name, OnDevice<double> value, double weight, From from);
+  // For the run's own metrics. A finite value leaves no trace.
+  void log_unless_finite(std::string_view name, OnDevice<double> value);
 
   // Both begin a new open record.
   void close(int64_t step, Phase phase);
@@ -61,6 +63,7 @@ class MetricLog {
     size_t index;
     double weight;
     OnDevice<double> value;
+    bool may_be_finite = true;
   };
 
   // Null if the value gives way.

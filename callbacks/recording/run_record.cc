@@ -1,10 +1,13 @@
 #include "torchtap/callbacks/recording/run_record.h"
 
 #include <algorithm>
+#include <bit>
 #include <exception>
 #include <utility>
 
 #include "torchtap/base/first_error.h"
+#include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/messages.h"
 #include "torchtap/callbacks/recording/failures.h"
 #include "torchtap/callbacks/recording/internal/shared_measurements.h"
 #include "torchtap/records/store.h"
@@ -20,13 +23,19 @@ constexpr std::chrono::seconds kWaitAtExit(10);
 
 using With = ResultQueue::With;
 
+// After 64 batches, 128, 256 and so on, and then after every 1,024.
+bool is_time_for_overhead(int64_t batches) {
+  return batches >= 64 &&
+         (batches % 1024 == 0 || std::has_single_bit(static_cast<uint64_t>(batches)));
+}
+
 }  // namespace
 
 RunRecord::RunRecord(const Progress& progress, RecordSetup setup, bool replaces)
     : progress_(progress),
       setup_(std::move(setup)),
       replaces_(replaces),
-      queue_(progress, log_, setup_,
+      queue_(progress, log_, *budget_, setup_,
              {[this](MetricRecord record) {
                 metrics_->add(record);
                 for (const auto& each : listeners_) {
@@ -35,8 +44,14 @@ RunRecord::RunRecord(const Progress& progress, RecordSetup setup, bool replaces)
                 open_sinks();
                 sinks_.write(std::move(record));
               },
-              std::bind_front(&RunRecord::keep, this)}),
-      metrics_(std::make_shared<Store>(ModuleTree(), kMetricBytes)) {}
+              std::bind_front(&RunRecord::keep, this),
+              [this](double share) {
+                count_threads();
+                return budget_->price_sample(share);
+              }}),
+      metrics_(std::make_shared<Store>(ModuleTree(), kMetricBytes)) {
+  if (failures()) budget_->start_counting();
+}
 
 int64_t RunRecord::add_sinks(const std::vector<std::shared_ptr<Sink>>& sinks, const Section* only,
                              const ModuleTree& tree, const std::string& setup, int64_t next_step) {
@@ -66,6 +81,8 @@ int64_t RunRecord::add_sinks(const std::vector<std::shared_ptr<Sink>>& sinks, co
 
 int64_t RunRecord::start(torch::nn::Module& model, RunSettings settings) {
   if (failures()) failures()->forget();
+  if (const std::vector<at::Tensor> all = all_parameters(model); !all.empty())
+    first_parameter_ = all[0];
   metrics_->settings = setup_.settings;
   metrics_->settings.merge(settings);
   if (!setup_.sinks.empty()) tree_ = Snapshot(model).tree;
@@ -120,6 +137,44 @@ void RunRecord::report_failures() {
   keep({metrics_}, {.step = step, .findings = failures()->report(step, tree)});
 }
 
+void RunRecord::report_capture() {
+  if (!stream().has_captured() || std::exchange(has_reported_capture_, true)) return;
+  const std::string message = c10::str(
+      "Step ", progress_.step,
+      " is captured in a device graph. Nothing is measured during a capture, and a replay calls no "
+      "module, so its layers and its loss are not recorded. Run some steps without the graph to "
+      "see "
+      "them.");
+  failures() ? failures()->print(message) : say(message);
+  report({.kind = kNotRecorded,
+          .path = "",
+          .step = progress_.step,
+          .message = message,
+          .certainty = Certainty::kCertain});
+}
+
+void RunRecord::count_threads() {
+  double seconds = 0;
+  const std::scoped_lock lock(queue_.mutex());
+  sinks_.for_each_open([&](Sink& sink) { seconds += sink.thread_seconds(); });
+  budget_->note_thread_seconds(seconds);
+}
+
+void RunRecord::log_overhead(int64_t step) {
+  if (!failures() || std::exchange(overhead_step_, step) == step) return;
+  count_threads();
+  log_.log(Metric::kWatchOverhead, budget_->overhead(), 1, MetricLog::From::kRun);
+}
+
+RunRecord::Norm RunRecord::gradient_norm_of_batch() {
+  if (!setup_.gradient_norm_every && setup_.overhead_budget) {
+    return budget_->affords_gradient_norm(*setup_.overhead_budget) ? Norm::kWanted
+                                                                   : Norm::kNotAffordable;
+  }
+  const int64_t every = setup_.gradient_norm_every.value_or(has_sinks_ || failures());
+  return every > 0 && progress_.step % every == 0 ? Norm::kWanted : Norm::kNotWanted;
+}
+
 void RunRecord::add_setting(const std::string& key, const std::string& value) {
   metrics_->settings[key] = value;
 }
@@ -132,6 +187,8 @@ void RunRecord::report(Finding finding) {
 void RunRecord::end_run() {
   FirstError error;
   if (state_ != State::kNew) {
+    if (state_ == State::kOpen && progress_.step > first_step_)
+      log_overhead(progress_.latest_step());
     close_loose_metrics();
     queue_.flush(With::kMetrics);
     error.attempt([&] { queue_.rethrow(); });
@@ -153,6 +210,7 @@ void RunRecord::end_run() {
   }
   error.attempt([&] { report_failures(); });
   setup_ = {};
+  first_parameter_.reset();
   error.rethrow();
 }
 
@@ -176,6 +234,9 @@ void RunRecord::begin_batch(std::chrono::steady_clock::time_point now) {
         "Start a run of its own.");
   }
   if (progress_.phase == Phase::kTrain) close_loose_metrics();
+  if (first_parameter_.defined()) stream().set_device(first_parameter_.device());
+  stream().follow();
+  budget_->begin_batch(now, progress_.phase == Phase::kTrain);
   queue_.begin_batch(now);
 }
 
@@ -186,15 +247,19 @@ void RunRecord::send_requests() {
 
 void RunRecord::end_batch() {
   measurements_ = nullptr;
+  budget_->end_batch();
   if (progress_.is_withdrawn) return;
   {
     const std::scoped_lock lock(queue_.mutex());
     open_sinks();
   }
+  if (progress_.phase == Phase::kTrain && is_time_for_overhead(progress_.step + 1 - first_step_))
+    log_overhead(progress_.step);
   // An inferred batch ends at its step. What the loop logs after that still belongs to it.
   if (progress_.phase == Phase::kTrain && !progress_.infers_scopes)
     log_.close(progress_.step, Phase::kTrain);
   queue_.send_metrics_if_due();
+  report_capture();
   report_failures();
   queue_.rethrow();
 }
@@ -221,6 +286,7 @@ std::shared_ptr<Sample> RunRecord::new_sample(Sample::Settings settings) {
   settings.step = progress_.in_batch ? progress_.step : progress_.latest_step();
   settings.phase = progress_.phase;
   settings.loss_scale = progress_.scale_in_backward();
+  settings.budget = budget_;
   return std::make_shared<Sample>(settings, progress_.in_batch ? measurements_ : nullptr);
 }
 

@@ -49,7 +49,9 @@ class RunRecord {
   // On any thread, when the process is about to end: stores what is known, and finishes the sinks.
   // `closes_scope` is for a caller that has just logged the metrics of an open batch or pass.
   void end_before_exit(bool closes_scope);
-  int64_t gradient_norm_every() const { return setup_.gradient_norm_every.value_or(has_sinks_); }
+  // Asked once for each training batch.
+  enum class Norm : uint8_t { kNotWanted, kWanted, kNotAffordable };
+  Norm gradient_norm_of_batch();
 
   // For callbacks.
   //
@@ -57,7 +59,7 @@ class RunRecord {
   // section keeps from earlier runs. Returns the step at which the run must start.
   int64_t add_section(const std::shared_ptr<Section>& section, const ModuleTree& tree,
                       const std::string& setup, int64_t next_step);
-  // Fills in the step, the phase and the loss scale.
+  // Fills in the step, the phase, the loss scale and the budget.
   std::shared_ptr<Sample> new_sample(Sample::Settings settings);
   void submit(Request request) {
     if (!progress_.is_withdrawn) queue_.add(std::move(request));
@@ -77,6 +79,8 @@ class RunRecord {
     return progress_.phase == Phase::kTrain && progress_.step < sampled_until_;
   }
   MetricLog& log() { return log_; }
+  const std::shared_ptr<Budget>& budget() const { return budget_; }
+  TrainingStream& stream() const { return budget_->stream; }
   // Null outside tt::watch.
   const std::shared_ptr<Failures>& failures() const { return setup_.failures; }
   // Before the first batch of a run that has no ranks yet. Returns the step at which it must start.
@@ -106,6 +110,9 @@ class RunRecord {
                     const ModuleTree& tree, const std::string& setup, int64_t next_step);
   void open_sinks();
   void report_failures();
+  void report_capture();
+  void count_threads();
+  void log_overhead(int64_t step);
   void close_loose_metrics();
   void close_inferred_step();
   void keep(const Section& section, StepRecord record);
@@ -120,6 +127,11 @@ class RunRecord {
   std::optional<ModuleTree> tree_;  // As the run's sinks know it.
   bool has_sinks_ = false;          // On rank 0.
 
+  at::Tensor first_parameter_;  // It tells the device.
+  bool has_reported_capture_ = false;
+  std::optional<int64_t> overhead_step_;  // The latest that has that metric.
+
+  const std::shared_ptr<Budget> budget_ = std::make_shared<Budget>();
   MetricLog log_;
   std::shared_ptr<SharedMeasurements> measurements_;  // Of the current batch.
   ResultQueue queue_;

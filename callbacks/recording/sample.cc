@@ -26,16 +26,12 @@ bool is_on_device(const at::Tensor& tensor) {
   return tensor.defined() && !tensor.is_cpu() && !tensor.is_meta();
 }
 
-at::Tensor elements_of(const at::Tensor& nested) {
-  std::vector<at::Tensor> parts = nested.detach().unbind();
+// The elements of a nested tensor are taken together.
+at::Tensor elements_of(const at::Tensor& tensor) {
+  if (!tensor.is_nested()) return tensor;
+  std::vector<at::Tensor> parts = tensor.detach().unbind();
   for (at::Tensor& part : parts) part = part.flatten();
-  return parts.empty() ? at::empty({0}, nested.device()) : at::cat(parts);
-}
-
-// A complex activation is measured by its magnitude.
-at::Tensor real_values(const at::Tensor& tensor) {
-  const at::Tensor plain = tensor.is_nested() ? elements_of(tensor) : tensor;
-  return plain.is_complex() ? plain.detach().abs() : plain;
+  return parts.empty() ? at::empty({0}, tensor.device()) : at::cat(parts);
 }
 
 }  // namespace
@@ -85,8 +81,13 @@ MeasureOptions Sample::options_for(double divisor) const {
   return {settings.only_counts ? Depth::kCounts : Depth::kStats};
 }
 
-void Sample::keep(Source source, const at::Tensor& tensor, Measurement m, double divisor) {
+void Sample::share_and_keep(Source source, const at::Tensor& tensor, Measurement m,
+                            double divisor) {
   if (shared_) shared_->keep(source, tensor, this, m);
+  keep(std::move(source), std::move(m), divisor);
+}
+
+void Sample::keep(Source source, Measurement m, double divisor) {
   const std::scoped_lock lock(mutex_);
   if (closed_) return;
   const Origin origin = origin_of(source);
@@ -109,10 +110,10 @@ void Sample::add_on_host(Source source, const at::Tensor& tensor, double divisor
   const MeasureOptions options = options_for(divisor);
   Measurement m = shared_ ? shared_->find(source, tensor, this) : Measurement();
   const auto take = [&] {
-    m = {std::max(options.depth, Depth::kStats), internal::measure(real_values(tensor), options)};
+    m = {std::max(options.depth, Depth::kStats), internal::measure(elements_of(tensor), options)};
   };
   if (m.covers(options.depth) || attempt(source.node, take))
-    keep(std::move(source), tensor, std::move(m), divisor);
+    share_and_keep(std::move(source), tensor, std::move(m), divisor);
 }
 
 void Sample::add_summary(Source source, const at::Tensor& tensor) {
@@ -123,7 +124,7 @@ void Sample::add_summary(Source source, const at::Tensor& tensor) {
 }
 
 void Sample::add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors, bool is_scaled) {
-  if (closed_ || tensors.empty()) return;
+  if (closed_ || tensors.empty() || is_capturing()) return;
   const double divisor = divisor_for(tensors[0].first, is_scaled);
   const MeasureOptions options = options_for(divisor);
   std::vector<Measurement> found(tensors.size());
@@ -136,7 +137,7 @@ void Sample::add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors, b
       if (!is_on_device(tensor)) continue;
       if (shared_) found[i] = shared_->find(source, tensor, this);
       if (found[i].covers(options.depth)) continue;
-      if (attempt(source.node, [&] { values.push_back(real_values(tensor)); }))
+      if (attempt(source.node, [&] { values.push_back(elements_of(tensor)); }))
         missing.push_back(i);
     }
     attempt(tensors[missing.empty() ? 0 : missing[0]].first.node, [&] {
@@ -148,10 +149,33 @@ void Sample::add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors, b
     if (!is_on_device(tensor)) {
       add_on_host(std::move(source), tensor, divisor);
     } else if (found[i].covers(options.depth)) {
-      keep(std::move(source), tensor, std::move(found[i]), divisor);
+      share_and_keep(std::move(source), tensor, std::move(found[i]), divisor);
     }
     ++i;
   }
+}
+
+Sample::Summarized Sample::summarize(const Source& source, const at::Tensor& tensor) {
+  if (tensor.is_meta()) skip(source.node, kNoValues);
+  if (tensor.is_meta()) return {};
+  const Timing timing(*this);
+  Summarized result = {.measurement = {}, .divisor = divisor_for(source, /*is_scaled=*/true)};
+  const MeasureOptions options = options_for(result.divisor);
+  attempt(source.node, [&] {
+    const at::Tensor values = elements_of(tensor);
+    if (values.is_cpu()) {
+      result.measurement = {options.depth, internal::measure(values, options)};
+    } else {
+      result.measurement = {options.depth, std::nullopt,
+                            measure_on_device({&values, 1}, options)[0]};
+    }
+  });
+  return result;
+}
+
+void Sample::add_summary(Source source, Summarized summarized) {
+  if (summarized.measurement.covers(Depth::kCounts))
+    keep(std::move(source), std::move(summarized.measurement), summarized.divisor);
 }
 
 void Sample::measure(std::string_view key, const at::Tensor& tensor,
@@ -192,7 +216,7 @@ void Sample::add_scalar(Source source, const at::Tensor& value) {
               "' must be a tensor of one element. Reduce it first.");
   if (value.is_meta()) return skip(source.node, kNoValues);
   if (value.is_cpu()) return add_scalar(std::move(source), value.item<double>());
-  add_scalar(std::move(source), value_of(value));
+  if (!is_capturing()) add_scalar(std::move(source), value_of(value));
 }
 
 void Sample::add_scalar(Source source, OnDevice<double> value) {

@@ -4,7 +4,6 @@
 #define TORCHTAP_CALLBACKS_RECORDING_SAMPLE_H_
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -20,8 +19,10 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/container/flat_hash_map.h"
+#include "torchtap/callbacks/recording/budget.h"
 #include "torchtap/callbacks/recording/failures.h"
 #include "torchtap/callbacks/recording/internal/kept_values.h"
+#include "torchtap/callbacks/recording/measurement.h"
 #include "torchtap/hooks/call_numbers.h"
 #include "torchtap/records/stats/collector.h"
 #include "torchtap/records/stats/tally.h"
@@ -34,40 +35,29 @@ class Call;
 
 namespace torchtap::internal {
 
-struct Measurement;
 class SharedMeasurements;
 
 // Thread-safe, since autograd runs hooks on threads of its own. Nothing here waits for a device. A
 // graph that outlives the batch may keep its sample, which then ignores everything.
 class Sample : public std::enable_shared_from_this<Sample> {
  public:
-  using Clock = std::chrono::steady_clock;
-
   struct Settings {
     int64_t step = 0;
     Phase phase = Phase::kTrain;
     double loss_scale = 1;
     bool histograms = false;
-    bool timed = false;  // Its cost counts against an overhead budget.
+    Budget::Account account = Budget::kTraining;              // Which its cost is charged to.
     int32_t last_call = std::numeric_limits<int32_t>::max();  // Later ones are merged into it.
     bool only_counts = false;  // Summaries need only say how many values are not finite.
     std::shared_ptr<Failures> failures = nullptr;
+    std::shared_ptr<Budget> budget = nullptr;
   };
 
   // Counts its lifetime against the overhead budget. `add_summary` counts itself.
-  class Timing {
+  class Timing : Budget::Charge {
    public:
-    explicit Timing(Sample& sample)
-        : sample_(sample), start_(sample.settings.timed ? Clock::now() : Clock::time_point()) {}
-    Timing(const Timing&) = delete;
-    Timing& operator=(const Timing&) = delete;
-    ~Timing() {
-      if (sample_.settings.timed) sample_.cost_ += (Clock::now() - start_).count();
-    }
-
-   private:
-    Sample& sample_;
-    Clock::time_point start_;
+    explicit Timing(const Sample& sample, Budget::Work work = Budget::Work::kMayLaunchKernels)
+        : Charge(sample.settings.budget.get(), sample.settings.account, work) {}
   };
 
   explicit Sample(const Settings& settings, std::shared_ptr<SharedMeasurements> shared = nullptr)
@@ -88,6 +78,14 @@ class Sample : public std::enable_shared_from_this<Sample> {
   // The same for tensors of one direction. A fused kernel takes them all in one launch. If they are
   // gradients whose loss scale has already been undone, `is_scaled` is false.
   void add_summaries(std::vector<std::pair<Source, at::Tensor>> tensors, bool is_scaled = true);
+  // `add_summary` in two parts, for a gradient that may have changed by the time that it is known
+  // to be wanted. The first also works once the sample is closed, and the second on another sample.
+  struct Summarized {
+    Measurement measurement;
+    double divisor = 1;
+  };
+  Summarized summarize(const Source& source, const at::Tensor& tensor);
+  void add_summary(Source source, Summarized summarized);
   // The source's name is the field. A tensor has one element.
   void add_scalar(Source source, double value);
   void add_scalar(Source source, const at::Tensor& value);
@@ -109,10 +107,14 @@ class Sample : public std::enable_shared_from_this<Sample> {
 
   bool empty();
 
+  // While a graph is being captured, nothing may be measured.
+  bool is_capturing() const { return settings.budget && settings.budget->stream.is_capturing(); }
+
   // For hooks. See Note [Observers do not throw].
   template <typename Action>
   bool attempt(size_t node, Action action) const {
-    return internal::attempt(settings.failures.get(), "statistics", action, node);
+    return !is_capturing() &&
+           internal::attempt(settings.failures.get(), "statistics", action, node);
   }
 
   // For the result queue. `close` ends the sample, and `take` must follow the collector's fetch.
@@ -120,9 +122,6 @@ class Sample : public std::enable_shared_from_this<Sample> {
   void close(Collector& collector);
   StepRecord take();
   void answer(StepRecord& record);
-  double seconds_spent() const {
-    return std::chrono::duration<double>(Clock::duration(cost_)).count();
-  }
 
   const Settings settings;
 
@@ -136,14 +135,14 @@ class Sample : public std::enable_shared_from_this<Sample> {
   double divisor_for(const Source& source, bool is_scaled) const;
   MeasureOptions options_for(double divisor) const;
   void add_on_host(Source source, const at::Tensor& tensor, double divisor);
-  void keep(Source source, const at::Tensor& tensor, Measurement m, double divisor);
+  void share_and_keep(Source source, const at::Tensor& tensor, Measurement m, double divisor);
+  void keep(Source source, Measurement m, double divisor);
   void fill(Summary& summary, Measured measured, double divisor) const;
   Origin origin_of(const Source& source);
 
   const std::shared_ptr<SharedMeasurements> shared_;
   std::mutex mutex_;
   std::atomic<bool> closed_ = false;
-  std::atomic<Clock::rep> cost_ = 0;
   absl::flat_hash_map<std::pair<size_t, Direction>, int32_t> calls_;
   absl::flat_hash_map<std::pair<size_t, std::string>, CallNumbers>
       numbers_;  // With an operator's path.

@@ -21,7 +21,9 @@ struct RecordSetup {
   std::shared_ptr<Reducer> ranks;
   RunSettings settings;
   std::optional<int64_t> gradient_norm_every;
-  std::shared_ptr<Failures> failures;  // Set by tt::watch.
+  // Both are set by tt::watch. With a budget, the gradient norm is by default taken as it fits.
+  std::shared_ptr<Failures> failures;
+  std::optional<double> overhead_budget;
 };
 
 // How far the loop has come. The loop writes it, and the record reads it.
@@ -37,7 +39,8 @@ struct Progress {
   // By which MixedPrecision multiplies the gradients of a pass. It undoes that when the pass ends.
   std::optional<double> dynamic_scale;
   bool in_batch = false;
-  bool failed = false;  // An exception is under way.
+  bool lacks_gradient_norm = false;  // It is wanted, but this batch cannot afford it.
+  bool failed = false;               // An exception is under way.
 
   // These three are for a run that infers its scopes. See Note [Inferred scopes].
   bool infers_scopes = false;

@@ -6,6 +6,7 @@
 
 #include "torchtap/base/class_name.h"
 #include "torchtap/callbacks/loop/context.h"
+#include "torchtap/callbacks/recording/run_record.h"
 
 namespace torchtap {
 namespace {
@@ -37,7 +38,7 @@ void Clipping::before_step(Context& context) {
     gradients.push_back(gradient.is_sparse() ? gradient._values() : gradient);
     if (gradients.back().numel() == 0) gradients.pop_back();
   }
-  if (!gradients.empty()) clip(gradients);
+  if (!gradients.empty()) clip(gradients, context);
 }
 
 }  // namespace internal
@@ -47,7 +48,7 @@ ClipGradientNorm::ClipGradientNorm(double limit, double p) : limit_(limit), p_(p
               " and ", p, ".");
 }
 
-void ClipGradientNorm::clip(const std::vector<at::Tensor>& gradients) {
+void ClipGradientNorm::clip(const std::vector<at::Tensor>& gradients, const Context& context) {
   std::vector<at::Tensor> norms;
   norms.reserve(gradients.size());
   for (const at::Tensor& gradient : gradients) {
@@ -55,8 +56,10 @@ void ClipGradientNorm::clip(const std::vector<at::Tensor>& gradients) {
     const at::ScalarType wide = c10::promoteTypes(gradient.scalar_type(), at::kFloat);
     norms.push_back(at::linalg_vector_norm(gradient, p_, std::nullopt, false, wide));
   }
-  const at::Tensor factor =
-      at::linalg_vector_norm(joined(norms), p_).add(1e-6).reciprocal().mul(limit_).clamp_max(1);
+  const at::Tensor norm = at::linalg_vector_norm(joined(norms), p_);
+  if (context.lacks_gradient_norm() && p_ == 2 && context.optimizers().size() <= 1)
+    context.record().log().log(Metric::kGradientNorm, norm, 1, internal::MetricLog::From::kRun);
+  const at::Tensor factor = norm.add(1e-6).reciprocal().mul(limit_).clamp_max(1);
   for (const at::Tensor& gradient : gradients) gradient.mul_(factor.to(gradient.device()));
 }
 
@@ -64,7 +67,7 @@ ClipGradientValue::ClipGradientValue(double limit) : limit_(limit) {
   TORCH_CHECK(limit > 0, "ClipGradientValue needs a positive limit, not ", limit, ".");
 }
 
-void ClipGradientValue::clip(const std::vector<at::Tensor>& gradients) {
+void ClipGradientValue::clip(const std::vector<at::Tensor>& gradients, const Context& /*context*/) {
   for (const at::Tensor& gradient : gradients) gradient.clamp_(-limit_, limit_);
 }
 

@@ -26,7 +26,7 @@ class Clipping : public Callback {
 
  private:
   // For a sparse gradient, its values.
-  virtual void clip(const std::vector<at::Tensor>& gradients) = 0;
+  virtual void clip(const std::vector<at::Tensor>& gradients, const Context& context) = 0;
 };
 
 }  // namespace internal
@@ -37,7 +37,7 @@ class ClipGradientNorm : public internal::Clipping {
   explicit ClipGradientNorm(double limit, double p = 2);
 
  private:
-  void clip(const std::vector<at::Tensor>& gradients) override;
+  void clip(const std::vector<at::Tensor>& gradients, const Context& context) override;
 
   double limit_, p_;
 };
@@ -48,7 +48,7 @@ class ClipGradientValue : public internal::Clipping {
   explicit ClipGradientValue(double limit);
 
  private:
-  void clip(const std::vector<at::Tensor>& gradients) override;
+  void clip(const std::vector<at::Tensor>& gradients, const Context& context) override;
 
   double limit_;
 };

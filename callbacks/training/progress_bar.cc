@@ -19,13 +19,14 @@ namespace {
 constexpr const char* kClearLine = "\r\x1b[K";
 
 // Those of the loop's own that have come back, so that showing them waits for nothing.
-std::string latest_metrics(const Records& records) {
+std::string latest_metrics(const Records& records, bool with_loss) {
   std::string text;
   for (const std::string& name : records.metric_names()) {
-    if (name == Metric::kStepSeconds || name == Metric::kDataSeconds) continue;
+    if (Metric::is_of_time(name)) continue;
     for (const Phase phase : {Phase::kTrain, Phase::kValidation}) {
       const Series* series = records.find_metric(name, phase);
-      if (series == nullptr || (name == Metric::kLoss && phase == Phase::kTrain)) continue;
+      if (series == nullptr || (!with_loss && name == Metric::kLoss && phase == Phase::kTrain))
+        continue;
       absl::StrAppendFormat(&text, "  %s%s %.4g", phase == Phase::kTrain ? "" : "validation ",
                             internal::printable(name), series->points.back().value);
     }
@@ -73,10 +74,11 @@ void ProgressBar::end_batch(Context& context) {
     const std::string filled(std::min(done, total) * kWidth / total, '=');
     absl::StrAppendFormat(&line, "/%d [%-*s]", total, kWidth, filled);
   }
-  if (context.has_loss() && context.loss().numel() == 1) {
+  // Reading this batch's loss from a device would wait for it.
+  const bool is_on_device = context.has_loss() && !context.loss().is_cpu();
+  if (context.has_loss() && !is_on_device && context.loss().numel() == 1)
     absl::StrAppendFormat(&line, "  loss %.4g", context.loss().item<double>());
-  }
-  line += time_left(context) + latest_metrics(context.record().metrics());
+  line += time_left(context) + latest_metrics(context.record().metrics(), is_on_device);
   // A line that wraps could not be cleared.
   if (winsize size = {}; ioctl(fileno(stream_), TIOCGWINSZ, &size) == 0 && size.ws_col > 0)
     line.resize(std::min<size_t>(line.size(), size.ws_col - 1));

@@ -121,7 +121,9 @@ void prepare(CallbackList& callbacks, const fs::path& folder, const WatchOptions
   TORCH_CHECK(!options.save_failing_batch() || (options.health() && !options.ranks()),
               "save_failing_batch needs the health check, and a run without ranks.");
   options.writers().check();
-  callbacks.take_gradient_norm_every(options.gradient_norm_every());
+  if (const std::optional<int64_t> batches = options.gradient_norm_every())
+    callbacks.take_gradient_norm_every(*batches);
+  callbacks.keep_to_budget(internal::sampling_options(options).overhead_budget());
   for (const auto& [key, value] : options.settings()) callbacks.set_setting(key, value);
   if (options.ranks()) callbacks.merge_across(options.ranks());
   const auto failures = std::make_shared<internal::Failures>(

@@ -41,8 +41,8 @@ struct WatchOptions {
 
   // The modules. By default all, and a model may then have none that can be hooked.
   TORCH_ARG(std::optional<RecorderOptions::Selector>, select);
-  // The share of training time that the sample may take: 0.01 by default, and any if `every` is
-  // set.
+  // The share of training time that all of watching may take: 0.01 by default, and any if `every`
+  // is set.
   TORCH_ARG(std::optional<double>, overhead_budget);
   // The least distance between samples.
   TORCH_ARG(std::optional<int64_t>, every);
@@ -53,8 +53,8 @@ struct WatchOptions {
   TORCH_ARG(bool, histograms) = true;
   // Also sample the layers in validation. Metrics are recorded there in any case.
   TORCH_ARG(bool, validation) = false;
-  // 0 for never.
-  TORCH_ARG(int64_t, gradient_norm_every) = 1;
+  // 0 for never. By default on every batch if that fits the budget, and otherwise less often.
+  TORCH_ARG(std::optional<int64_t>, gradient_norm_every);
   TORCH_ARG(bool, health) = true;
   TORCH_ARG(HealthLimits, health_limits);
   // Traces the operators of this step with a NanTracer. A finding suggests it where it is needed.

@@ -131,6 +131,12 @@ class Dispatcher {
       : frame_(frame), hooks_(args...), kinds_(hooks_.kinds()) {}
 
   void run() {
+    // Knowing the kinds, the compiler leaves out all that this most common case does not need.
+    if (kinds_ != bit(HookKind::kForward)) return run_any();
+    run_hooked();
+  }
+
+  [[gnu::noinline, gnu::flatten]] void run_any() {
     if (kinds_ == 0) {
       invoke();
     } else if (has(HookKind::kPreparing) || has(HookKind::kOutermost)) {

@@ -18,8 +18,8 @@ namespace torchtap::internal {
 void dispatch(Frame& frame);
 
 template <typename Result, typename... Args>
-Result dispatch_typed(Module& module, std::type_identity_t<Forward<Result, Args...>> forward,
-                      Args&... args) {
+[[gnu::always_inline]] inline Result dispatch_typed(
+    Module& module, std::type_identity_t<Forward<Result, Args...>> forward, Args&... args) {
   TypedFrame<Result, Args...> frame(module, forward, args...);
   dispatch(frame);
   return frame.take_result();

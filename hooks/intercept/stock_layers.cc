@@ -29,9 +29,9 @@ struct Intercepted {
                                        decltype(Original::call) original, void* self,
                                        std::remove_reference_t<Params>&... args) {
     // A subclass's own `forward` may call this function, and has dispatched already.
-    return runs_forward_of(module, layer)
-               ? dispatch_typed<Result>(module, {original, self}, args...)
-               : original(self, args...);
+    if (&typeid(module) != &layer && !runs_forward_of(module, layer)) [[unlikely]]
+      return original(self, args...);
+    return dispatch_typed<Result>(module, {original, self}, args...);
   }
 };
 

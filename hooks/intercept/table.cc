@@ -28,16 +28,6 @@
 
 namespace torchtap::internal {
 
-// What readers see. A change publishes a new bucket and retires the old one.
-struct Bucket {
-  struct Entry {
-    const Module* module;
-    const void* mark;
-    std::shared_ptr<const HookList> hooks;
-  };
-  std::vector<Entry> entries;
-};
-
 constinit std::array<std::atomic<const Bucket*>, size_t{1} << kBucketBits> buckets = {};
 constinit std::atomic<const HookList*> global_hooks = nullptr;
 
@@ -66,8 +56,11 @@ void publish(const Module* module, Resident& resident, HookList list) {
   }
   const Bucket* old = bucket_of(module).load();
   auto bucket = old == nullptr ? std::make_unique<Bucket>() : std::make_unique<Bucket>(*old);
-  std::erase_if(bucket->entries, [&](const auto& entry) { return entry.module == module; });
-  if (resident.hooks) bucket->entries.push_back({module, resident.mark, resident.hooks});
+  if (auto* own = std::ranges::find(bucket->entries, module, &Bucket::Entry::module);
+      own != bucket->entries.end())
+    bucket->entries.erase(own);
+  if (resident.hooks)
+    bucket->entries.push_back({module, &marked_text(*module), resident.mark, resident.hooks});
   bucket_of(module).store(bucket->entries.empty() ? nullptr : bucket.release());
   old_hooks.reset();  // Now the old bucket alone holds them.
   retire(std::shared_ptr<const Bucket>(old));
@@ -148,15 +141,6 @@ void with_residents(absl::FunctionRef<void(Residents&)> action) {
 }
 
 }  // namespace
-
-const HookList* find_hooks(const Module* module) {
-  const Bucket* bucket = bucket_of(module).load();
-  if (bucket == nullptr) return nullptr;
-  for (const Bucket::Entry& entry : bucket->entries) {
-    if (entry.module == module) return entry.mark == mark_of(*module) ? entry.hooks.get() : nullptr;
-  }
-  return nullptr;
-}
 
 bool has_hooks(const Module* module, unsigned kinds) {
   if (!maybe_hooked(module)) return false;

@@ -8,14 +8,27 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <typeinfo>
+
+#include <c10/util/SmallVector.h>
 
 #include "absl/functional/function_ref.h"
 #include "torchtap/hooks/intercept/hook.h"
 
 namespace torchtap::internal {
 
-struct Bucket;
+// What readers see. A change publishes a new bucket and retires the old one.
+struct Bucket {
+  struct Entry {
+    const torch::nn::Module* module;
+    const std::string* marked_text;  // Inside whichever module lives at that address.
+    const void* mark;
+    std::shared_ptr<const HookList> hooks;
+  };
+  c10::SmallVector<Entry, 1> entries;
+};
+
 inline constexpr int kBucketBits = 16;
 extern std::array<std::atomic<const Bucket*>, size_t{1} << kBucketBits> buckets;
 extern std::atomic<const HookList*> global_hooks;
@@ -32,7 +45,15 @@ inline bool maybe_hooked(const torch::nn::Module* module) {
 }
 
 // The module's own hooks, or null. Valid while the caller's ReadScope lives.
-const HookList* find_hooks(const torch::nn::Module* module);
+inline const HookList* find_hooks(const torch::nn::Module* module) {
+  const Bucket* bucket = bucket_of(module).load();
+  if (bucket == nullptr) return nullptr;
+  for (const Bucket::Entry& entry : bucket->entries) {
+    if (entry.module == module)
+      return entry.mark == entry.marked_text->data() ? entry.hooks.get() : nullptr;
+  }
+  return nullptr;
+}
 
 // Whether the module has hooks of its own, paused or not, of any of the kinds in `kinds`.
 bool has_hooks(const torch::nn::Module* module, unsigned kinds = ~0U);

@@ -105,6 +105,14 @@ class Backup {
     });
   }
 
+  // It also moves a tensor to the device of the archive's.
+  void restore_devices() const {
+    for (const auto& [tensor, data, version] : saved_) {
+      if (tensor.device() != data.device() && !data.is_meta())
+        tensor.set_data(tensor.variable_data().to(data.device()));
+    }
+  }
+
   void restore() const {
     for (const auto& [tensor, data, version] : saved_) {
       tensor.set_data(data);
@@ -134,6 +142,7 @@ void load_whole(Module& model, InputArchive& archive, bool strict, absl::Functio
   const Backup backup(model, /*copy=*/!found.mismatches.empty());
   try {
     load();
+    backup.restore_devices();
   } catch (...) {
     backup.restore();
     if (!found.mismatches.empty()) refuse();

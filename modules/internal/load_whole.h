@@ -12,7 +12,7 @@ namespace torchtap::internal {
 
 // Calls `load`, unless the archive does not fit. Either way, an error lists every mismatch and
 // leaves the tensors as they were. What only the archive has is a mismatch if `strict` is set, and
-// else a warning.
+// else a warning. Each tensor stays on its device.
 void load_whole(Module& model, torch::serialize::InputArchive& archive, bool strict,
                 absl::FunctionRef<void()> load);
 

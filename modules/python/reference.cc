@@ -1,4 +1,4 @@
-// docs/porting.md has the format.
+// docs/record-format.md has the format.
 
 #include "torchtap/modules/python/reference.h"
 

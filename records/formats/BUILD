@@ -70,6 +70,7 @@ torchtap_library(
         "//base:forks",
         "//base:messages",
         "//base:signals",
+        "//base:thread_time",
         "//records:step_record",
         "//third_party:abseil",
         "//third_party:c10",

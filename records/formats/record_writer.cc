@@ -166,6 +166,8 @@ void RecordWriter::flush() {
 
 std::function<void()> RecordWriter::barrier() { return file().barrier(); }
 
+double RecordWriter::thread_seconds() { return file_ ? file_->thread_seconds() : 0; }
+
 void RecordWriter::finish(int64_t next_step) {
   const absl::Cleanup close = [this] { file_ = nullptr; };
   // A run that has written nothing leaves the earlier record where it is.

@@ -38,6 +38,7 @@ class RecordWriter : public Sink {
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   std::function<void()> barrier() override;
+  double thread_seconds() override;
   void note_failure() override { has_failed_ = true; }
   void finish(int64_t next_step) override;
 

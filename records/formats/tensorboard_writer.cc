@@ -49,6 +49,7 @@ class TensorBoardWriter::Run {
     return *file_;
   }
   bool has_begun() const { return file_ || !settings.empty(); }
+  double thread_seconds() { return file_ ? file_->thread_seconds() : 0; }
   bool is_inherited() const { return !process_.is_this_one(); }
 
   void rewind(int64_t step) {
@@ -71,7 +72,8 @@ class TensorBoardWriter::Run {
     reach(record->step, record->phase);
     // Each has a tag of its own, since TensorBoard keeps one text for a step, and ten for a tag.
     for (const Finding& finding : record->findings) {
-      std::string tag = absl::StrCat("findings/step ", finding.step, " ", finding.kind);
+      std::string tag = absl::StrCat(events::prefix(record->phase), "findings/step ", finding.step,
+                                     " ", finding.kind);
       if (const int earlier = finding_tags_[tag]++; earlier > 0)
         absl::StrAppend(&tag, " ", earlier + 1);
       write_text(tag, {finding.message}, record->step);
@@ -160,6 +162,8 @@ std::function<void()> TensorBoardWriter::barrier() {
   run().end_pass();
   return run().file().barrier();
 }
+
+double TensorBoardWriter::thread_seconds() { return run_ ? run_->thread_seconds() : 0; }
 
 void TensorBoardWriter::finish(int64_t next_step) {
   const std::unique_ptr<Run> run = std::move(run_);

@@ -32,6 +32,7 @@ class TensorBoardWriter : public Sink {
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   std::function<void()> barrier() override;
+  double thread_seconds() override;
   void finish(int64_t next_step) override;
 
  private:

@@ -15,7 +15,8 @@ std::string as_utf8(std::string text) {
       R"((?:[\xe1-\xec\xee\xef]|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f]))"
       R"([\x80-\xbf])[\x80-\xbf])*)",
       RE2::Latin1};
-  if (std::ranges::all_of(text, absl::ascii_isascii) || RE2::FullMatch(text, *kUtf8)) return text;
+  const auto is_ascii = [](char c) { return absl::ascii_isascii(c); };
+  if (std::ranges::all_of(text, is_ascii) || RE2::FullMatch(text, *kUtf8)) return text;
   return absl::CHexEscape(text);
 }
 

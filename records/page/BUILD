@@ -23,6 +23,7 @@ torchtap_library(
         "//base:forks",
         "//base:replace_file",
         "//base:signals",
+        "//base:thread_time",
         "//base:whole_file",
         "//records:series",
         "//records:step_record",

@@ -14,6 +14,7 @@
 #include "torchtap/base/forks.h"
 #include "torchtap/base/replace_file.h"
 #include "torchtap/base/signals.h"
+#include "torchtap/base/thread_time.h"
 #include "torchtap/base/whole_file.h"
 #include "torchtap/records/page/html.h"
 
@@ -62,6 +63,8 @@ class PageWriter::Thread {
     changed_.SignalAll();
   }
 
+  double seconds() { return processor_seconds_of(thread_); }
+
   const Process process;
 
  private:
@@ -93,7 +96,7 @@ class PageWriter::Thread {
   void work() {
     block_signals_on_this_thread();
     Clock::duration distance = std::min<Clock::duration>(std::chrono::seconds(2), options_.every);
-    for (Clock::duration took = {}; sleep_for(std::max(distance, 200 * took));) {
+    for (Clock::duration took = {}; sleep_for(std::max(distance, 500 * took));) {
       distance = std::min<Clock::duration>(2 * distance, options_.every);
       if (news_ == 0) continue;
       --news_;
@@ -143,6 +146,8 @@ void PageWriter::write(std::shared_ptr<const StepRecord> /*record*/) {
 void PageWriter::write_metrics(const std::shared_ptr<const MetricRecord>& /*record*/) {
   if (thread_) thread_->note_news();
 }
+
+double PageWriter::thread_seconds() { return thread_ ? thread_->seconds() : 0; }
 
 void PageWriter::finish(int64_t next_step) {
   thread_ = nullptr;

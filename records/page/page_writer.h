@@ -15,7 +15,7 @@
 namespace torchtap::internal {
 
 // It writes when the run finishes, and before that on a thread of its own: after two seconds, and
-// then at distances that double up to `every`. That thread works for at most 1/200 of the time, and
+// then at distances that double up to `every`. That thread works for at most 1/500 of the time, and
 // leaves errors to the last write. Sinks finish in order, so add it after the RecordWriter.
 class PageWriter : public Sink {
  public:
@@ -37,6 +37,7 @@ class PageWriter : public Sink {
   void write_settings(const RunSettings& settings) override;
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
+  double thread_seconds() override;
   void note_failure() override { has_failed_ = true; }
   void finish(int64_t next_step) override;
 

@@ -23,7 +23,7 @@ torchtap_library(
     ],
 )
 
-# This and its dependencies need nothing but LibTorch, so that tests/cuda/run_on_gpu can build them.
+# This and its dependencies need nothing but LibTorch, so that tests/cuda/run_on_gpu can always build them.
 torchtap_library(
     name = "on_device",
     srcs = [
@@ -41,6 +41,12 @@ torchtap_library(
         ":tally",
         "//third_party:torch",
     ],
+)
+
+torchtap_library(
+    name = "subset",
+    hdrs = ["subset.h"],
+    deps = ["//third_party:torch"],
 )
 
 torchtap_library(

@@ -21,6 +21,15 @@ c10::Stream current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
+bool is_capturing(c10::Device device) {
+  // LibTorch 2.10 cannot tell.
+  const auto ask = [](const auto& stream) {
+    if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
+    return false;
+  };
+  return at::accelerator::isAccelerator(device.type()) && ask(current_stream(device));
+}
+
 OnDevice<double> value_of(const at::Tensor& scalar) {
   return {current_stream(scalar.device()),
           {scalar.detach().reshape({}).clone()},

@@ -49,6 +49,10 @@ struct OnDevice {
 
 c10::Stream current_stream(c10::Device device);
 
+// Whether work on the device's current stream is being captured in a graph. A kernel of ours would
+// then become part of the graph, and asking for an event would be an error.
+bool is_capturing(c10::Device device);
+
 // The value that a one-element tensor has now.
 OnDevice<double> value_of(const at::Tensor& scalar);
 

@@ -18,13 +18,6 @@ std::shared_ptr<FusedKernel>& fused_kernel(c10::DeviceType type) {
   return kernels->at(static_cast<size_t>(type));
 }
 
-OnDevice<Tally> tally_of_nothing(c10::Device device, MeasureOptions options) {
-  return {current_stream(device), {}, [options](Arrived /*data*/) {
-            return Tally{
-                {}, std::vector<int64_t>(options.depth == Depth::kHistogram ? kNumCounters : 0)};
-          }};
-}
-
 }  // namespace
 
 void use_fused_kernel(c10::DeviceType type, std::shared_ptr<FusedKernel> kernel) {
@@ -52,15 +45,15 @@ std::vector<OnDevice<Measured>> measure_on_device(std::span<const at::Tensor> te
   for (const at::Tensor& tensor : tensors) {
     const DenseValues dense(tensor);
     unread.push_back(dense.unread);
-    const at::Tensor flat = dense.values.detach().as_strided({dense.values.numel()}, {1});
-    const auto& kernel = fused_kernel(flat.device().type());
-    const bool is_fused = flat.numel() > 0 && kernel && kernel->takes(flat);
-    if (!is_fused || (!launch.empty() && launch[0].device() != flat.device())) flush();
+    const c10::Device device = dense.values.device();
+    const auto& kernel = fused_kernel(device.type());
+    const bool is_fused =
+        kernel && dense.values.numel() > 0 && dense.is_plain() && kernel->takes(dense.values);
+    if (!is_fused || (!launch.empty() && launch[0].device() != device)) flush();
     if (is_fused) {
-      launch.push_back(flat);
+      launch.push_back(dense.values.detach().as_strided({dense.values.numel()}, {1}));
     } else {
-      keep(flat.numel() == 0 ? tally_of_nothing(flat.device(), options)
-                             : tally_with_aten(flat, options));
+      keep(tally_with_aten(dense.values, options));
     }
   }
   flush();

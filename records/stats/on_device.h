@@ -18,15 +18,15 @@ namespace torchtap::internal {
 std::vector<OnDevice<Measured>> measure_on_device(std::span<const at::Tensor> tensors,
                                                   MeasureOptions options);
 
-// The way that every device has. `values` has one dimension and a stride of 1, and is float,
-// double, half or bfloat16. It is not empty.
+// The way that every device has. It goes through a strided tensor in pieces, to bound its memory.
 OnDevice<Tally> tally_with_aten(const at::Tensor& values, MeasureOptions options);
 
 // A faster way for one type of device. Thread-safe.
 class FusedKernel {
  public:
   virtual ~FusedKernel() = default;
-  // Both get values as `tally_with_aten` does. Those of one call lie on one device.
+  // Both get values that fill one run of memory, are not empty, and are float, double, half or
+  // bfloat16. Those of one call to `tally` have one dimension, and lie on one device.
   virtual bool takes(const at::Tensor& values) = 0;
   virtual std::vector<OnDevice<Tally>> tally(std::span<const at::Tensor> values,
                                              MeasureOptions options) = 0;

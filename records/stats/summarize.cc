@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -65,11 +66,21 @@ internal::Measured measure_on_cpu(const at::Tensor& tensor, internal::MeasureOpt
                                   bool takes_moments) {
   const internal::DenseValues dense(tensor);
   const bool bins = options.depth == Depth::kHistogram;
-  if (!bins || dense.values.scalar_type() != at::kDouble)
+  if (dense.is_plain() && (!bins || dense.values.scalar_type() != at::kDouble))
     return finish(tally_on_cpu(dense.values, takes_moments, bins, options.divisor), dense.unread);
-  Tally tally = tally_on_cpu(internal::floats_to_bin(dense.values, options.divisor), false, true);
-  if (takes_moments) tally.moments = tally_on_cpu(dense.values, true, false).moments;
-  return finish(tally, dense.unread);
+  Tally total = {{}, std::vector<int64_t>(bins ? internal::kNumCounters : 0)};
+  dense.for_each_piece([&](const at::Tensor& piece) {
+    if (takes_moments) total.moments.merge(tally_on_cpu(piece, true, false).moments);
+    if (!bins) return;
+    const Tally slots = tally_on_cpu(internal::floats_to_bin(piece, options.divisor), false, true);
+    std::ranges::transform(total.counters, slots.counters, total.counters.begin(), std::plus());
+  });
+  return finish(total, dense.unread);
+}
+
+void check_real(const at::Tensor& tensor) {
+  TORCH_CHECK(!tensor.defined() || !tensor.is_complex(),
+              "Cannot summarize a complex tensor. Pass its abs(), or its view_as_real().");
 }
 
 bool is_on_a_device(const at::Tensor& tensor) { return tensor.defined() && !tensor.is_cpu(); }
@@ -86,23 +97,39 @@ Measured measure(const at::Tensor& tensor, MeasureOptions options) {
 double sum_of_squares(const at::Tensor& tensor) {
   const DenseValues dense(tensor);
   const at::Tensor& values = dense.values;
-  if (values.scalar_type() == at::kFloat) {
+  if (values.scalar_type() == at::kFloat && dense.is_plain()) {
     // clang and gcc mangle const_data_ptr<T> of LibTorch 2.10 differently.
     const double sum =
         sum_squares(static_cast<const float*>(values.const_data_ptr()), values.numel());
     // Outside this range, squares may have overflowed or vanished in a float.
     if (sum > 1e-20 && sum < 1e30) return sum * static_cast<double>(dense.unread.repeats);
   }
-  const TensorStats stats = finish(tally_on_cpu(values, true, false), dense.unread).stats;
+  const TensorStats stats = measure_on_cpu(tensor, {}, true).stats;
   if (stats.nans > 0) return NAN;
   return stats.infs > 0 ? HUGE_VAL : stats.l2 * stats.l2;
 }
 
+double sum_of_first_squares(const at::Tensor& tensor, int64_t count) {
+  if (tensor.layout() != at::kStrided || !tensor.is_non_overlapping_and_dense() ||
+      tensor._is_zerotensor())
+    return sum_of_squares(tensor);
+  count = std::min(count, tensor.numel());
+  if (tensor.scalar_type() == at::kFloat) {
+    const double sum = sum_squares(static_cast<const float*>(tensor.const_data_ptr()), count);
+    if (std::isfinite(sum)) return sum;
+  }
+  return sum_of_squares(tensor.detach().as_strided({count}, {1}));
+}
+
 }  // namespace internal
 
-TensorStats summarize(const at::Tensor& tensor) { return internal::measure(tensor, {}).stats; }
+TensorStats summarize(const at::Tensor& tensor) {
+  check_real(tensor);
+  return internal::measure(tensor, {}).stats;
+}
 
 Histogram make_histogram(const at::Tensor& tensor) {
+  check_real(tensor);
   const internal::MeasureOptions options = {Depth::kHistogram};
   return (is_on_a_device(tensor) ? measure(tensor, options)
                                  : measure_on_cpu(tensor, options, false))

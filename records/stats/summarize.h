@@ -6,6 +6,8 @@
 #ifndef TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
 #define TORCHTAP_RECORDS_STATS_SUMMARIZE_H_
 
+#include <cstdint>
+
 #include "torchtap/records/histogram.h"
 #include "torchtap/records/stats/tally.h"
 #include "torchtap/records/tensor_stats.h"
@@ -25,12 +27,14 @@ Histogram make_histogram(const at::Tensor& tensor);
 
 namespace internal {
 
-// Both in one pass.
+// Both in one pass. These two measure a complex tensor by its magnitudes.
 Measured measure(const at::Tensor& tensor, MeasureOptions options);
 
 // The same as `summarize(tensor).l2` squared, but cheaper, and not finite if any value is not.
 // Precondition: the tensor is on the CPU.
 double sum_of_squares(const at::Tensor& tensor);
+// The same for so many elements at the start of its memory.
+double sum_of_first_squares(const at::Tensor& tensor, int64_t count);
 
 }  // namespace internal
 }  // namespace torchtap

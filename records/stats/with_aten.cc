@@ -9,14 +9,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/var_mean.h>
 #include <ATen/ops/where.h>
@@ -43,15 +45,20 @@ at::Tensor edges_for(const at::Tensor& x) {
   return edges;
 }
 
-OnDevice<Tally> counts_of(const at::Tensor& x) {
-  return {current_stream(x.device()),
-          {x.le(edges_for(x)).count_nonzero(at::IntArrayRef{1})},
-          [size = x.numel()](Arrived data) {
-            const auto lowest = data.next<int64_t>();
-            const auto finite = data.next<int64_t>() - lowest;
-            const auto numbers = data.next<int64_t>();
-            return Tally{{.finite = finite, .nans = size - numbers, .infs = numbers - finite}};
-          }};
+// The results of the pieces so far, and how to read each.
+struct Pieces {
+  std::vector<at::Tensor> parts;
+  std::vector<std::function<Moments(Arrived&)>> readers;
+};
+
+void add_counts(const at::Tensor& x, Pieces& pieces) {
+  pieces.parts.push_back(x.le(edges_for(x)).count_nonzero(at::IntArrayRef{1}));
+  pieces.readers.emplace_back([size = x.numel()](Arrived& data) {
+    const auto lowest = data.next<int64_t>();
+    const auto finite = data.next<int64_t>() - lowest;
+    const auto numbers = data.next<int64_t>();
+    return Moments{.finite = finite, .nans = size - numbers, .infs = numbers - finite};
+  });
 }
 
 // Each value is `low + scaled * unit * factor`. See Note [Spread in single precision].
@@ -98,49 +105,52 @@ Moments read_moments(Arrived& data, int64_t size, at::ScalarType type, double fa
   return m;
 }
 
-// The slots' counters, and the count of what is too large for a half.
-std::pair<at::Tensor, at::Tensor> count_slots(const at::Tensor& x) {
-  // Zeros go to the last slot, which is one of the NaNs' and so has no bin.
-  const at::Tensor is_zero = x.eq(0);
+void add_moments(const at::Tensor& values, Pieces& pieces) {
+  at::Tensor finite = values.nan_to_num(kInfinity, kInfinity, kInfinity);
+  const at::Tensor low = finite.amin();
+  const at::Tensor is_replaced = finite.eq(kInfinity);
+  finite = at::where(is_replaced, low, finite);
+  const at::Tensor high = finite.amax();
+  const auto [unit, variance, centre, factor] = [&] {
+    const Distances distances = distances_from(low, std::exchange(finite, {}));
+    const auto [its_variance, its_mean] = at::var_mean(distances.scaled, /*unbiased=*/false);
+    return std::tuple(distances.unit, its_variance, its_mean, distances.factor);
+  }();
+  pieces.parts.insert(
+      pieces.parts.end(),
+      {is_replaced.count_nonzero(), values.ne(values).count_nonzero(), values.count_nonzero(), low,
+       high, values.nansum(std::nullopt, false, variance.scalar_type()), unit, variance, centre});
+  pieces.readers.emplace_back([size = values.numel(), type = values.scalar_type(), times = factor](
+                                  Arrived& data) { return read_moments(data, size, type, times); });
+}
+
+// Adds to the counters of a Tally.
+void count_slots(const at::Tensor& x, const at::Tensor& counters) {
+  counters[kHalfOverflowCounter].add_(
+      x.nan_to_num(0, 0, 0).abs_().ge(kHalfOverflow).count_nonzero());
   const at::Tensor slots = x.view(at::kInt)
                                .bitwise_right_shift(kSlotShift)
                                .bitwise_and_(int64_t{kNumSlots - 1})
-                               .masked_fill_(is_zero, int64_t{kNumSlots - 1});
-  const at::Tensor counts = x.new_zeros({kNumSlots}, at::kLong);
-  counts.index_add_(0, slots, counts.new_ones({1}).expand_as(slots));
-  const at::Tensor overflows = x.nan_to_num(0, 0, 0).abs_().ge(kHalfOverflow);
-  return {counts, at::stack({is_zero.count_nonzero(), overflows.count_nonzero()})};
+                               .masked_fill_(x.eq(0), int64_t{kZeroCounter});
+  counters.index_add_(0, slots, counters.new_ones({1}).expand_as(slots));
 }
 
 }  // namespace
 
 OnDevice<Tally> tally_with_aten(const at::Tensor& values, MeasureOptions options) {
-  if (options.depth == Depth::kCounts) return counts_of(values);
-  const at::ScalarType type = values.scalar_type();
-  at::Tensor finite = values.nan_to_num(kInfinity, kInfinity, kInfinity);
-  const at::Tensor low = finite.amin();
-  const at::Tensor is_replaced = finite.eq(kInfinity);
-  finite = at::where(is_replaced, low, finite);
-  const Distances distances = distances_from(low, finite);
-  const auto [variance, centre] = at::var_mean(distances.scaled, /*unbiased=*/false);
-  std::vector<at::Tensor> parts = {is_replaced.count_nonzero(),
-                                   values.ne(values).count_nonzero(),
-                                   values.count_nonzero(),
-                                   low,
-                                   finite.amax(),
-                                   values.nansum(std::nullopt, false, variance.scalar_type()),
-                                   distances.unit,
-                                   variance,
-                                   centre};
+  Pieces pieces;
   const bool has_histogram = options.depth == Depth::kHistogram;
-  if (has_histogram) {
-    const auto [slots, rest] = count_slots(floats_to_bin(values, options.divisor));
-    parts.insert(parts.end(), {slots, rest});
-  }
-  return {current_stream(values.device()), std::move(parts),
-          [size = values.numel(), type, factor = distances.factor, has_histogram](Arrived data) {
-            Tally tally = {read_moments(data, size, type, factor)};
-            tally.counters.resize(has_histogram ? kNumCounters : 0);
+  const at::Tensor counters =
+      has_histogram ? values.new_zeros({kNumCounters}, at::kLong) : at::Tensor();
+  DenseValues(values).for_each_piece([&](const at::Tensor& piece) {
+    options.depth == Depth::kCounts ? add_counts(piece, pieces) : add_moments(piece, pieces);
+    if (has_histogram) count_slots(floats_to_bin(piece, options.divisor), counters);
+  });
+  if (has_histogram) pieces.parts.push_back(counters);
+  return {current_stream(values.device()), std::move(pieces.parts),
+          [readers = std::move(pieces.readers), has_histogram](Arrived data) {
+            Tally tally = {{}, std::vector<int64_t>(has_histogram ? kNumCounters : 0)};
+            for (const auto& read : readers) tally.moments.merge(read(data));
             for (int64_t& counter : tally.counters) counter = data.next<int64_t>();
             return tally;
           }};

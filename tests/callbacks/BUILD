@@ -50,6 +50,17 @@ torchtap_test(
 )
 
 torchtap_test(
+    name = "budget_test",
+    size = "medium",
+    deps = [
+        "//callbacks",
+        "//modules",
+        "//tests:mock_device",
+        "//tests/cuda:watched_loop",
+    ],
+)
+
+torchtap_test(
     name = "ranks_test",
     size = "medium",
     deps = [

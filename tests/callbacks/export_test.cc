@@ -269,10 +269,9 @@ TEST(Page, SaysHowTheRunIsDoingAndWhatWasChecked) {
   }
   EXPECT_EQ(state_of(out / "killed.ttrec"), RunState::kKilled);
   EXPECT_EQ(state_of(out / "run.ttrec"), RunState::kFinished);
-  EXPECT_THAT(
-      contents(out / "report.html"),
-      HasSubstr(
-          "has finished. The last step shown is 0.</strong> No findings. The health check has"));
+  EXPECT_THAT(contents(out / "report.html"),
+              ::testing::ContainsRegex("has finished. The last step shown is 0. [^<]*</strong> No "
+                                       "findings. The health check has"));
   const auto fail = [&] {
     auto run = watch(*net, out, WatchOptions().health(false));
     run.batch().log("loss", 1);

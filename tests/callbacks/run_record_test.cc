@@ -69,8 +69,9 @@ class WholeRun : public ::testing::Test {
 TEST_F(WholeRun, OneLineRecordsEverything) {
   watch_and_train(WatchOptions().setting("batch size", 7), 3);
   const Records records = loaded();
-  EXPECT_THAT(records.metric_names(), ElementsAre("loss", "learning_rate", "gradient_norm",
-                                                  "step_seconds", "data_seconds"));
+  EXPECT_THAT(records.metric_names(),
+              ElementsAre("loss", "learning_rate", "gradient_norm", "step_seconds", "data_seconds",
+                          "watch_overhead"));
   EXPECT_THAT(pairs(records.metric("loss")), ElementsAre(Pair(0, 6), Pair(1, 6), Pair(2, 6)));
   EXPECT_DOUBLE_EQ(records.metric("gradient_norm").at(2).value, std::hypot(3, 2));
   EXPECT_EQ(records.series("2", kForward, "mean").at(0).value, 6);
@@ -105,7 +106,8 @@ TEST_F(WholeRun, OptionsChangeEachDefault) {
   EXPECT_THAT(pairs(records.series("1", kForward, "mean")), ElementsAre(Pair(0, 2), Pair(2, 2)));
   EXPECT_THAT(records.series("1", Direction::kBackward, "mean"), IsEmpty());
   EXPECT_EQ(records.series("0", kForward, "seconds").size(), 1);
-  EXPECT_THAT(records.metric_names(), ElementsAre("loss", "step_seconds", "data_seconds"));
+  EXPECT_THAT(records.metric_names(),
+              ElementsAre("loss", "step_seconds", "data_seconds", "watch_overhead"));
   EXPECT_EQ(std::distance(fs::directory_iterator(out_), {}), 1);
   EXPECT_THAT(contents(out_ / "report.html"), HasSubstr("<h1>&lt;Mine&gt;"));
 }
@@ -213,7 +215,7 @@ TEST_F(WholeRun, BadInputNamesTheMetricAndLeavesTheRecordWhole) {
   }
   const Records records = loaded();
   EXPECT_THAT(records.metric_names(),
-              ElementsAre("kept", "nan", "inf", "step_seconds", "data_seconds"));
+              ElementsAre("kept", "nan", "inf", "step_seconds", "data_seconds", "watch_overhead"));
   EXPECT_EQ(records.metric("kept").at(0).value, 1);
   EXPECT_TRUE(std::isnan(records.metric("nan").at(0).value));
   EXPECT_EQ(records.metric("inf").at(0).value, -INFINITY);

@@ -84,6 +84,23 @@ TEST(Summarize, TakesEveryLayoutAndDtype) {
   EXPECT_ERROR(summarize(torch::complex(x, x)), "complex");
 }
 
+TEST(Summarize, TakesLargeTensorsInPieces) {
+  const Tensor x = torch::randn({3, 1100, 1000}) + 7;
+  x[2][5][8] = NAN;
+  for (const Tensor& t : {x.slice(2, 1), x[0].to(torch::kDouble), x[1].mul(9).to(torch::kInt).t()})
+    expect_matches_float64(t);
+}
+
+TEST(Summarize, KeepsASpreadOfAFewBitsAtAnyOffset) {
+  for (const double offset : {0.1, 333.3, -7e6, 3e12}) {
+    const Tensor constant = torch::full({9000}, offset);
+    EXPECT_EQ(summarize(constant).std, 0);
+    EXPECT_EQ(summarize(constant).mean, constant[0].item<double>());
+    const Tensor x = torch::randint(3, {9000}).mul(2e-7).add(1).mul(offset);
+    expect_near(summarize(x), cases::in_float64(x));
+  }
+}
+
 TEST(Summarize, DoesNotDependOnTheThreadCount) {
   const Tensor x = torch::randn({1000003});
   at::set_num_threads(1);

@@ -28,3 +28,26 @@ cc_binary(
         "//third_party:torch",
     ],
 )
+
+torchtap_library(
+    name = "watched_loop",
+    testonly = True,
+    hdrs = ["watched_loop.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//callbacks",
+        "//third_party:torch",
+    ],
+)
+
+cc_binary(
+    name = "watch_on_gpu",
+    testonly = True,
+    srcs = ["watch_on_gpu.cc"],
+    deps = [
+        ":watched_loop",
+        "//callbacks",
+        "//records/stats/cuda",
+        "//third_party:torch",
+    ],
+)

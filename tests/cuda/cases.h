@@ -56,15 +56,15 @@ inline TensorStats in_float64(const at::Tensor& tensor) {
   return stats;
 }
 
-// Empty if every field is within 1e-5, relative. In single precision the mean is measured against
-// the root mean square, and subnormal values may be off by their last bit.
+// Empty if every field is within 1e-5, relative. The mean is measured against the root mean
+// square. In single precision, subnormal values may be off by their last bit.
 inline std::string difference(const TensorStats& got, const TensorStats& want, bool is_single) {
   for (size_t i = 0; i < TensorStats::kFields.size(); ++i) {
     const std::string_view field = TensorStats::kFields[i];
     const double a = got.values()[i];
     const double b = want.values()[i];
     const double root = std::sqrt(std::max<int64_t>(want.finite(), 1));
-    double allowed = 1e-5 * (is_single && field == "mean" ? want.l2 / root : std::abs(b));
+    double allowed = 1e-5 * (field == "mean" ? want.l2 / root : std::abs(b));
     if (is_single) allowed += 3e-45 * (field == "l2" ? root : 1);
     if (std::isnan(b) ? !std::isnan(a) : !(std::abs(a - b) <= allowed))
       return c10::str(field, " is ", a, ", not ", b, " (", a - b, ")");

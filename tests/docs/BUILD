@@ -32,7 +32,9 @@ cc_test(
         "//modules",
         "//modules/python",
         "//records",
+        "//third_party:abseil",
         "//third_party:gtest",
+        "//third_party:re2",
         "//third_party:torch",
     ],
 )

@@ -4,7 +4,11 @@
 #define TORCHTAP_TESTS_DOCS_MANUAL_H_
 
 #include <filesystem>
+#include <functional>
+#include <iostream>
 #include <memory>
+#include <sstream>
+#include <string>
 #include <vector>
 
 #include <gtest/gtest.h>
@@ -18,6 +22,10 @@
 #include <torch/optim/sgd.h>
 #include <torch/serialize.h>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "re2/re2.h"
 #include "torchtap/callbacks/callbacks.h"
 
 namespace tt = torchtap;
@@ -34,8 +42,33 @@ struct Net : torch::nn::Module {
 struct Manual : testing::Test {
   using Batches = std::vector<torch::data::Example<>>;
 
-  Manual() { std::filesystem::current_path(testing::TempDir()); }
+  Manual() {
+    const auto folder = std::filesystem::path(testing::TempDir()) /
+                        testing::UnitTest::GetInstance()->current_test_info()->name();
+    std::filesystem::create_directories(folder);
+    std::filesystem::current_path(folder);
+  }
 
+  // Runs a snippet, and looks for the manual's text in what it prints on either stream. Spaces and
+  // line breaks count alike, and "..." stands for any text.
+  static void expect_output(const std::function<void()>& snippet, const std::string& expected) {
+    std::ostringstream printed;
+    auto* const out = std::cout.rdbuf(printed.rdbuf());
+    auto* const error = std::cerr.rdbuf(printed.rdbuf());
+    EXPECT_NO_THROW(snippet());
+    std::cout.rdbuf(out);
+    std::cerr.rdbuf(error);
+    const auto words = [](std::string_view text) {
+      return absl::StrJoin(absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty()), " ");
+    };
+    std::string pattern;
+    for (const std::string_view part : absl::StrSplit(expected, "..."))
+      absl::StrAppend(&pattern, pattern.empty() ? "(?s)" : ".*", RE2::QuoteMeta(words(part)));
+    EXPECT_TRUE(expected.empty() || RE2::FullMatch(words(printed.str()), pattern)) << "It prints:\n"
+                                                                                   << printed.str();
+  }
+
+  bool is_seeded = (torch::manual_seed(0), true);
   std::shared_ptr<Net> net = std::make_shared<Net>();
   torch::Tensor x = torch::randn({2, 1, 8, 8});
   torch::Tensor w = torch::randn_like(net->fc->weight).requires_grad_();

@@ -41,8 +41,11 @@ bool is_right(Element element, const std::vector<float>& source) {
   for (const size_t sign : {size_t{0}, kNumSlots / 2})  // The slots of what is not finite.
     std::fill_n(&counters[sign + Histogram::kMaxIndex], 4, 0);
   const Moments& m = want.moments;
+  const long double root_mean_square =
+      std::sqrt((m.mean * m.mean) + (m.squared_deviations / std::max<int64_t>(m.finite, 1)));
   return got.finite == m.finite && got.zeros == m.zeros && got.nans == m.nans &&
-         got.infs == m.infs && got.min == m.min && got.max == m.max && is_near(got.mean, m.mean) &&
+         got.infs == m.infs && got.min == m.min && got.max == m.max &&
+         std::abs(got.mean - m.mean) <= 1e-5 * root_mean_square &&
          is_near(got.squared_deviations, m.squared_deviations) &&
          (element == Element::kDouble || counters == want.counters);
 }

@@ -74,7 +74,7 @@ def crc32c(data: bytes) -> int:
 
 
 def checksums() -> None:
-    """The algorithm of docs/modules.md, on a Linear(2, 1) with weight (1, NaN) and bias -2."""
+    """The algorithm of docs/record-format.md, on a Linear with weight (1, NaN) and bias -2."""
     weight = b"Float[1,2]" + struct.pack("<fI", 1, 0x7FC00000)
     bias = b"Float[1]" + struct.pack("<f", -2)
     print("checksum", crc32c(weight + bias), crc32c(b"6:weight" + weight + b"4:bias" + bias + b"T"))

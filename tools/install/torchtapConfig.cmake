@@ -1,5 +1,6 @@
 # Defines torchtap::hooks, ::accessor, ::modules, ::python, ::callbacks, ::distributed, ::join and
 # ::records, the programs torchtap::report, ::watch and ::instrument, and the function torchtap_make_hookable.
+# It also defines torchtap::cuda, if that was installed and NVRTC is found.
 #
 # LibTorch and the other libraries are looked for where the project says, and then where they were
 # when torchtap was built. TORCHTAP_LIBTORCH and TORCHTAP_LIBRARIES name their prefixes outright.
@@ -61,6 +62,14 @@ function(_torchtap_define package)
   _torchtap_check_libtorch("${version}" "${TORCHTAP_LIBTORCH}")
   _torchtap_check_the_projects_libtorch()
 
+  if("cuda" IN_LIST _torchtap_components)
+    find_library(TORCHTAP_NVRTC nvrtc HINTS ${CUDAToolkit_LIBRARY_DIR} ENV CUDA_HOME "${_torchtap_nvrtc_folder}"
+                 PATH_SUFFIXES lib64 lib)
+    if(NOT TORCHTAP_NVRTC)
+      list(REMOVE_ITEM _torchtap_components cuda)
+    endif()
+  endif()
+
   foreach(component IN LISTS _torchtap_components)
     # Whole archives come first, so that their definitions of LibTorch's symbols win.
     set(links "")
@@ -75,6 +84,8 @@ function(_torchtap_define package)
       endif()
       if(name STREQUAL "torch")  # No symbol of it is used, but it loads the backends.
         list(APPEND links "-Wl,--push-state,--no-as-needed,${folder}/lib/libtorch.so,--pop-state")
+      elseif(name STREQUAL "nvrtc")
+        list(APPEND links "${TORCHTAP_NVRTC}")
       elseif(EXISTS "${folder}/lib/lib${name}.so")
         list(APPEND links "${folder}/lib/lib${name}.so")
       else()

@@ -48,6 +48,7 @@ Examination::Examination(const std::shared_ptr<RuleSet>& rule_set, std::shared_p
       sample_(std::move(sample)) {
   step = sample_->settings.step;
   phase = sample_->settings.phase;
+  if (sample_->settings.account != Budget::kTraining) tracing_->charge_to(sample_->settings.budget);
   for (const auto& module : tracing_->model().snapshot.modules) {
     for (const auto& item : buffers_of(*module)) tracing_->add_state(item.value(), -1);
   }
@@ -59,7 +60,7 @@ void Examination::for_rules(Action action) {
   const std::shared_ptr<RuleSet> rule_set = rule_set_.lock();
   if (!rule_set) return;
   const std::scoped_lock lock(rule_set->mutex);
-  if (rule_set->current.get() != this) return;
+  if (rule_set->current.get() != this || sample_->is_capturing()) return;
   rule_set->for_each(action);
 }
 
@@ -109,6 +110,7 @@ void Examination::after(int op, const Tracing::Tensors& outputs) {
 }
 
 void Examination::on_call(size_t node, const Place& place, bool is_layer, Call& call) {
+  sample_->settings.budget->stream.follow();  // A validation batch has no backward pass to tell it.
   if (!is_sample || call.num_outputs() == 0 || !call.output(0).defined()) return;
   const CallNumber number = sample_->number(node, call);
   const Source source = {.node = node, .call = static_cast<int32_t>(number.index)};
@@ -136,6 +138,7 @@ void Examination::on_call(size_t node, const Place& place, bool is_layer, Call& 
 
 void Examination::complete(const at::Tensor& loss) {
   const VisibleInterceptors hidden(nullptr);
+  const Sample::Timing timing(*sample_);
   tracing_->complete(loss);
   has_rivals = is_exam && phase == Phase::kTrain && trace.has_rivals();
   for_rules([this](HealthRule& rule) {

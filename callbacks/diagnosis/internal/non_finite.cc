@@ -37,16 +37,18 @@ NonFiniteWatch::NonFiniteWatch(const Context& context, const Selection& chosen,
   if (limits.failing_batch_folder().empty() || has_ranks()) return;
   failing_batch_ = std::make_shared<FailingBatch>(context.model(), limits.failing_batch_folder());
   hooks_ += on_each(chosen, register_forward_pre_hook, [this](size_t /*node*/) {
-    return [calls = calls_, batch = failing_batch_](Call& call) {
-      if (calls->is_noting()) batch->note(call);
-    };
+    return
+        [calls = calls_, batch = failing_batch_, budget = context_.record().budget()](Call& call) {
+          if (calls->is_noting() && !budget->stream.is_capturing()) batch->note(call);
+        };
   });
 }
 
 bool NonFiniteWatch::has_ranks() const { return context_.record().ranks() != nullptr; }
 
 bool NonFiniteWatch::may_read(const at::Tensor& tensor) const {
-  return is_plain(tensor) && (tensor.is_cpu() || failing_batch_);
+  return is_plain(tensor) &&
+         (tensor.is_cpu() || (failing_batch_ && !is_capturing(tensor.device())));
 }
 
 void NonFiniteWatch::start_batch() {

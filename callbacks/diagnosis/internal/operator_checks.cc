@@ -12,7 +12,9 @@ namespace {
 
 // It is not finite if an element is not.
 void add_sum(Sample& sample, Source source, const at::Tensor& tensor) {
-  if (!is_plain(tensor) || !tensor.is_floating_point() || tensor.element_size() < 2) return;
+  if (!is_plain(tensor) || !tensor.is_floating_point() || tensor.element_size() < 2 ||
+      sample.is_capturing())
+    return;
   const Sample::Timing timing(sample);
   sample.add_scalar(std::move(source),
                     tensor.detach().sum(c10::promoteTypes(tensor.scalar_type(), at::kFloat)));

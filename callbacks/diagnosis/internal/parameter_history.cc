@@ -149,6 +149,7 @@ void ParameterHistory::measure_gradient(Exam& exam, size_t index, const at::Tens
     const std::scoped_lock lock(mutex_);
     // The same elements are picked only from the same layout.
     if (const auto track = tracks_.find(index); track != tracks_.end() && is_plain(gradient) &&
+                                                !is_capturing(gradient.device()) &&
                                                 gradient.strides() == tensors_[index].strides())
       track->second.gradient = some_elements(gradient, kElementsFollowed);
   }

@@ -178,6 +178,7 @@ void Tracing::on_operator(Operation& operation) {
   int index = -1;
   Trace::Value result;
   const auto attempt = [this](absl::FunctionRef<void()> action) {
+    const Budget::Charge charge(budget_.get(), Budget::kRest);
     if (has_ended_ || error_.attempt(action)) return;
     has_ended_ = true;
     abandon_operator();

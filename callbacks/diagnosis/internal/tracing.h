@@ -18,6 +18,7 @@
 #include "torchtap/callbacks/diagnosis/plain_tensor.h"
 #include "torchtap/callbacks/diagnosis/trace.h"
 #include "torchtap/callbacks/loop/context.h"
+#include "torchtap/callbacks/recording/budget.h"
 #include "torchtap/hooks/intercept/operator_interceptor.h"
 #include "torchtap/tree/snapshot.h"
 
@@ -55,6 +56,9 @@ class Tracing final : private OperatorInterceptor, public std::enable_shared_fro
   // uses that description of the model from now on, and otherwise the latest.
   static std::shared_ptr<Tracing> of(const Context& context,
                                      std::shared_ptr<const TracedModel> model = nullptr);
+
+  // From now on, the tracing counts against this budget.
+  void charge_to(std::shared_ptr<Budget> budget) { budget_ = std::move(budget); }
 
   // Operators are traced from when the first listener is added until the last is removed.
   void add(Listener& listener);
@@ -100,6 +104,7 @@ class Tracing final : private OperatorInterceptor, public std::enable_shared_fro
   Trace trace_;
   std::shared_ptr<const TracedModel> model_;
   std::vector<Listener*> listeners_;
+  std::shared_ptr<Budget> budget_;
   const uint64_t thread_ = this_thread_number();
   absl::flat_hash_map<const c10::TensorImpl*, Known<WeakTensor>> tensors_;
   // Of results that need a gradient, by their memory. `data()` and `from_blob` are no operators,

@@ -9,6 +9,7 @@ torchtap_library(
     deps = [
         "//base/libtorch",
         "//callbacks/diagnosis:rule",
+        "//records/stats:subset",
         "//third_party:abseil",
         "//third_party:torch",
     ],

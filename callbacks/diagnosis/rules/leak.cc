@@ -96,7 +96,10 @@ class Leak final : public HealthRule {
         scores.size(-1) != scores.size(-2) ||
         std::ranges::count(tokens_[0].sizes(), scores.size(-1)) == 0)
       return;
-    const at::Tensor first_row = scores.detach().select(-2, 0).to(at::kFloat).softmax(-1);
+    const at::Tensor first_row =
+        subset_of(scores.detach().select(-2, 0), kElementsExamined, scores.dim() - 2)
+            .to(at::kFloat)
+            .softmax(-1);
     exam.measure("ahead", first_row.slice(-1, 1).sum(-1), [this, place](const TensorStats& ahead) {
       ahead.mean > kNoAttention ? void(open_ = place) : void(has_mask_ = true);
     });

@@ -151,7 +151,7 @@ class LossInput final : public HealthRule {
   // Probabilities sum to 1 over the classes. For logarithms that is right, and otherwise wrong.
   void check_sums(Exam& exam, const at::Tensor& input, bool are_logarithms, Report report) {
     if (!is_plain(input) || input.dim() < 2 || input.size(1) < 2) return;
-    const at::Tensor values = input.detach().to(at::kFloat);
+    const at::Tensor values = subset_of(input, kElementsExamined, /*whole_dim=*/1).to(at::kFloat);
     const at::Tensor error = are_logarithms
                                  ? values.exp().sum(1).sub(1).abs()
                                  : values.sum(1).sub(1).abs().sub(values.amin(1).clamp_max(0));

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/strings/str_format.h"
+#include "torchtap/callbacks/diagnosis/plain_tensor.h"
 #include "torchtap/callbacks/diagnosis/rules/activations.h"
 #include "torchtap/callbacks/diagnosis/rules/rules.h"
 
@@ -14,8 +15,8 @@ namespace {
 class Saturated final : public HealthRule {
  public:
   void on_output(Exam& exam, const Output& output) override {
-    const at::Tensor& y = output.tensor;
-    if (!is_one_of(output.function, {"sigmoid", "tanh"}) || y.numel() == 0) return;
+    if (!is_one_of(output.function, {"sigmoid", "tanh"}) || output.tensor.numel() == 0) return;
+    const at::Tensor y = flat_subset_of(output.tensor, kElementsExamined);
     Window::Site& site = window_.note(exam, output, 0);
     const at::Tensor at_ends =
         output.function == "tanh" ? y.abs().gt_(kEnd) : y.sub(0.5).abs_().gt_(kEnd / 2);

@@ -13,21 +13,22 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/container/flat_hash_map.h"
+#include "torchtap/callbacks/recording/budget.h"
 #include "torchtap/callbacks/recording/failures.h"
 #include "torchtap/callbacks/recording/metric_log.h"
 
 namespace torchtap::internal {
 
-// By the time of the step, the loop may have clipped the gradients. So each one is measured as soon
-// as a backward pass has added to it, when it is also still in the cache. With ranks that would
-// give this rank's part, and not the average that the step uses. There it is measured at the step.
+// By the time of the step, the loop may have clipped the gradients. So they are measured at the end
+// of each backward pass, on the stream that has called it. With ranks that would give this rank's
+// part, and not the average that the step uses. There they are measured at the step.
 class GradientNorm {
  public:
   static constexpr const char* kName = "the gradient norm";
 
   // `failures` may be null.
   GradientNorm(const std::vector<at::Tensor>& parameters, bool has_ranks,
-               std::shared_ptr<Failures> failures);
+               std::shared_ptr<Failures> failures, std::shared_ptr<Budget> budget);
 
   // Measures from `begin` until `end`, which logs the norm divided by `divisor`. In a batch that
   // steps, the norm covers the parameters of its steps. In any other, all that got a gradient.
@@ -42,11 +43,16 @@ class GradientNorm {
               const std::string& name);
   // Whether a norm on the CPU was not finite since the last call. Nothing if none was being taken.
   std::optional<bool> take_non_finite();
+  // For a batch that does not take the norm: reads a little of the gradients. A NaN spreads to
+  // nearly all of those that backward computes after it, so this seldom misses one. If what it has
+  // read is not finite, that is logged as the norm. On a device the result comes only that way.
+  std::optional<bool> spot_check(MetricLog& log);
   // After any zero_grad.
   void note_cleared();
 
  private:
   struct State;
+  void observe();
   void log_norm(MetricLog& log, std::string_view name, const std::vector<size_t>& parts,
                 double divisor) const;
 

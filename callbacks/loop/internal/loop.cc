@@ -108,8 +108,12 @@ void Loop::record_start(Level level) {
   if (level == Level::kRun) context_.resume_from(record_->start(*model_, settings_of(context_)));
   if (level == Level::kValidation) record_->begin_validation();
   if (level == Level::kBatch) {
-    metrics_.begin_batch(record_->gradient_norm_every());
-    record_->begin_batch(metrics_.batch_start());
+    record_->begin_batch(metrics_.start_clock());
+    context_.progress_.lacks_gradient_norm = false;
+    if (context_.phase() != Phase::kTrain) return;
+    const RunRecord::Norm norm = record_->gradient_norm_of_batch();
+    context_.progress_.lacks_gradient_norm = norm == RunRecord::Norm::kNotAffordable;
+    metrics_.begin_training_batch(norm != RunRecord::Norm::kNotWanted);
   }
 }
 
@@ -120,6 +124,7 @@ void Loop::record_ending(Level level) {
     record_->end_validation();
   } else if (level == Level::kBatch) {
     context_.ending_batch_ = true;
+    record_->stream().follow();
     context_.is_withdrawn() ? metrics_.withdraw() : metrics_.log_values();
   }
 }
@@ -175,6 +180,7 @@ void Loop::exit(Level level) {
 // See Note [Resting points].
 void Loop::rest() {
   fire(&Callback::between_batches);
+  const Budget::Charge checkpoints(resumption_.has_saver() ? budget_ : nullptr, Budget::kTraining);
   resumption_.rest(/*is_last=*/context_.cancelled_ == Cancel::kRun);
   settle();
 }
@@ -218,6 +224,7 @@ void Loop::withdraw(Level level) {
 }
 
 bool Loop::open(Level level) {
+  const Budget::Charge charge(budget_, Budget::kRest);
   check_may_begin(level);
   if (level == Level::kValidation && !is_guess_) resumption_.begin_validation();
   if (level <= Level::kBatch) {
@@ -257,6 +264,7 @@ bool Loop::open(Level level) {
 void Loop::end(Level level, bool unwinding) {
   if (level == Level::kRun && infers_) keep_error([&] { inferred_->stop(unwinding); });
   if (!is_open(level)) return;
+  const Budget::Charge charge(budget_, Budget::kRest);
   if (unwinding) announce_failure(nullptr);
   while (is_open(level)) {
     const Level innermost = open_.back();

@@ -126,6 +126,7 @@ class Loop final : public DirectCallListener,
   Context context_;
   Resumption resumption_{context_, *list_};
   std::shared_ptr<RunRecord> record_;
+  Budget* const budget_ = record_->budget().get();
   LoopMetrics metrics_{context_, record_->log()};
   std::vector<Level> open_;
   Members joining_, leaving_;

@@ -32,6 +32,7 @@ void Loop::deliver(Member& member, Event event, bool is_starting_run) {
     context_.callback_name_ = outer;
   };
   Callback& callback = *member.callback;
+  const Budget::Charge charge(callback.failures_ ? nullptr : budget_, Budget::kTraining);
   // An error at the start is a slip in the options, and nothing has been trained yet.
   if (!callback.failures_ || is_starting_run) return (callback.*event)(context_);
   try {

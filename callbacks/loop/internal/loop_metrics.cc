@@ -12,24 +12,36 @@ namespace torchtap::internal {
 
 constexpr MetricLog::From kRun = MetricLog::From::kRun;
 
-void LoopMetrics::begin_batch(int64_t gradient_norm_every) {
-  batch_start_ = Clock::now();
+LoopMetrics::Clock::time_point LoopMetrics::start_clock() {
   loading_ = {};
-  if (context_.phase() != Phase::kTrain) return;
+  return batch_start_ = Clock::now();
+}
+
+void LoopMetrics::begin_training_batch(bool wants_gradient_norm) {
   rates_.resize(context_.optimizers().size());
   for (Rates& each : rates_) each.are_final = false;
   divisor_ = 0;
   settled_.clear();
   read_rates();
-  if (gradient_norm_every == 0 || context_.step() % gradient_norm_every != 0) return;
+  if (!wants_gradient_norm) return;
   size_t optimized = 0;  // A group may have been added.
   for (const auto& each : context_.optimizers()) optimized += count_parameters(*each.value);
   with_norm([&] {
     const RunRecord& record = context_.record();
     if (std::exchange(optimized_, optimized) != optimized || !norm_)
-      norm_.emplace(context_.parameters(), record.ranks() != nullptr, record.failures());
-    norm_->begin(context_.account().sees_steps());
+      norm_.emplace(context_.parameters(), record.ranks() != nullptr, record.failures(),
+                    record.budget());
+    if (!context_.lacks_gradient_norm()) norm_->begin(context_.account().sees_steps());
   });
+}
+
+std::optional<bool> LoopMetrics::check_gradients() {
+  std::optional<bool> is_bad;
+  if (norm_ && context_.phase() == Phase::kTrain)
+    with_norm([&] {
+      is_bad = context_.lacks_gradient_norm() ? norm_->spot_check(log_) : norm_->take_non_finite();
+    });
+  return is_bad;
 }
 
 void LoopMetrics::with_norm(absl::FunctionRef<void()> action) {

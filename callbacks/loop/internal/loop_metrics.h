@@ -24,8 +24,9 @@ class LoopMetrics {
 
   LoopMetrics(const Context& context, MetricLog& log) : context_(context), log_(log) {}
 
-  // The gradient norm is taken on every so many training batches, or on none for 0.
-  void begin_batch(int64_t gradient_norm_every);
+  // At the start of any batch. Returns the time.
+  Clock::time_point start_clock();
+  void begin_training_batch(bool wants_gradient_norm);
   // The latest of a batch counts. It is divided by `scale`.
   void set_loss(const at::Tensor& loss, double weight, double scale);
   // The optimizer's gradients are those of its step now. Only the first call of a batch counts.
@@ -36,9 +37,8 @@ class LoopMetrics {
   void note_cleared() {
     if (norm_) norm_->note_cleared();
   }
-  std::optional<bool> take_non_finite_norm() {
-    return norm_ ? norm_->take_non_finite() : std::nullopt;
-  }
+  // After a backward pass: whether a gradient is not finite, if that is known.
+  std::optional<bool> check_gradients();
   void add_loading(Clock::duration time) { loading_ += time; }
   // Before the batch's end events, and after them.
   void log_values();
@@ -48,8 +48,6 @@ class LoopMetrics {
   // What the loop does between batches counts as waiting for data, from here on.
   void start_waiting() { waiting_since_ = Clock::now(); }
   void stop() { norm_.reset(); }
-
-  Clock::time_point batch_start() const { return batch_start_; }
 
  private:
   // A schedule may move the rates before or after the optimizer's step. They are read when the

@@ -21,6 +21,14 @@ constexpr std::array<CallEvents, 3> kCallEvents = {{
     {&Callback::before_zero_grad, nullptr},
 }};
 
+// The program's own call is no cost of recording.
+auto as_training(Budget* budget, absl::FunctionRef<void()> action) {
+  return [=] {
+    const Budget::Charge charge(budget, Budget::kTraining);
+    action();
+  };
+}
+
 }  // namespace
 
 void Loop::listen_on_this_thread() {
@@ -33,7 +41,8 @@ bool Loop::attempt(const TrainingCall& call, absl::FunctionRef<void()> action) {
   TORCH_CHECK(is_open(Level::kBatch), "The batch has ended.");
   if (call.optimizer != nullptr) account_.index_of(*call.optimizer);
   bool is_done = false;
-  guarded([&] { is_done = perform(call, action); });
+  const Budget::Charge charge(budget_, Budget::kRest);
+  guarded([&] { is_done = perform(call, as_training(budget_, action)); });
   return is_done;
 }
 
@@ -47,6 +56,7 @@ std::pair<const Context*, uint64_t> Loop::context_and_recency() {
 }
 
 void Loop::on_loss(const LossCall& call) {
+  const Budget::Charge charge(budget_, Budget::kRest);
   if (infers_) inferred_->on_loss(call);
   if (!is_own_thread() || !context_.in_batch() || context_.phase() != Phase::kTrain) return;
   for (const auto& each : context_.loss_listeners_) {
@@ -70,9 +80,12 @@ bool Loop::belongs_to_run(const TrainingCall& call) {
 
 // An error of LibTorch's is the loop's own, which may catch it and go on. So it is not announced.
 void Loop::on_direct_call(const TrainingCall& call, absl::FunctionRef<void()> proceed) {
-  if (infers_) return inferred_->on_call(call, proceed);
-  if (!belongs_to_run(call)) return proceed();
-  perform(call, proceed);
+  if (!infers_ && !belongs_to_run(call)) return proceed();
+  // What a callback calls is charged as that callback is.
+  Budget* const budget = is_own_thread() && delivering_ == 0 ? budget_ : nullptr;
+  const Budget::Charge charge(budget, Budget::kRest);
+  if (infers_) return inferred_->on_call(call, as_training(budget, proceed));
+  perform(call, as_training(budget, proceed));
 }
 
 bool Loop::is_allowed(Event before) {
@@ -91,6 +104,7 @@ bool Loop::is_allowed(Event before) {
 bool Loop::perform(const TrainingCall& call, absl::FunctionRef<void()> action) {
   const CallEvents& events = kCallEvents.at(call.kind);
   const bool is_step = call.kind == TrainingCall::kStep;
+  record_->stream().follow();
   // A forward pass may change weights, as an Embedding with max_norm does. So the first backward of
   // a batch does not look for a step.
   if (!infers_ &&
@@ -140,7 +154,7 @@ bool Loop::perform(const TrainingCall& call, absl::FunctionRef<void()> action) {
 void Loop::note_done(const TrainingCall& call) {
   switch (call.kind) {
     case TrainingCall::kBackward:
-      context_.has_non_finite_norm_ = metrics_.take_non_finite_norm();
+      context_.has_non_finite_norm_ = metrics_.check_gradients();
       if (context_.phase() == Phase::kTrain) account_.note_backward(context_.loss_scale());
       if (context_.is_stepping_) metrics_.settle_gradients(context_.acting_);
       return;

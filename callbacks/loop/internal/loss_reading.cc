@@ -82,7 +82,8 @@ LossReading LossReader::read(const LossCall& call) {
     reading.passed = std::make_shared<std::atomic<bool>>(false);
     after_node(call.result, [passed = reading.passed](const at::Tensor&) { *passed = true; });
   }
-  if (!is_dense(call.input) || !is_dense(call.target)) return reading;
+  if (!is_dense(call.input) || !is_dense(call.target) || is_capturing(call.input.device()))
+    return reading;
   reading.targets = static_cast<double>(std::max(call.input.numel(), call.target.numel()));
   if (call.input_kind == LossCall::kScores) read_class_accuracy(call, reading);
   if (call.input_kind > LossCall::kScores) read_binary_accuracy(call, reading);

@@ -13,6 +13,7 @@ Number::Number(const at::Tensor& tensor) {
     value_ = double{*static_cast<const float*>(tensor.const_data_ptr())};
     return;
   }
+  if (!tensor.is_cpu() && is_capturing(tensor.device())) return;
   const VisibleInterceptors hidden(nullptr);
   const at::Tensor one =
       tensor.numel() == 1

@@ -13,18 +13,26 @@ namespace {
 constexpr size_t kMaxValuesOnDevice = 4096;
 constexpr std::string_view kFromDevice = "values from the device";
 
-double seconds_since(ResultQueue::Clock::time_point start) {
-  return std::chrono::duration<double>(ResultQueue::Clock::now() - start).count();
+Budget::Account account_of(const Request& request) {
+  return request.sample ? request.sample->settings.account : Budget::kRest;
+}
+
+// The work that is shared between requests counts as that of the samples, if there are any.
+Budget::Account account_of(const std::vector<Request>& requests) {
+  Budget::Account account = requests.empty() ? Budget::kRest : Budget::kTraining;
+  for (const Request& each : requests) account = std::min(account, account_of(each));
+  return account;
 }
 
 bool is_for_all_ranks(const Request& request) { return !request.is_local; }
 
 }  // namespace
 
-ResultQueue::ResultQueue(const Progress& progress, MetricLog& log, const RecordSetup& setup,
-                         Outputs outputs)
+ResultQueue::ResultQueue(const Progress& progress, MetricLog& log, Budget& budget,
+                         const RecordSetup& setup, Outputs outputs)
     : progress_(progress),
       log_(log),
+      budget_(budget),
       ranks_(setup.ranks.get()),
       failures_(setup.failures),
       outputs_(std::move(outputs)) {}
@@ -105,11 +113,10 @@ bool ResultQueue::attempt(const Entry& entry, std::string_view what,
 }
 
 void ResultQueue::send(With with) {
-  if (with == With::kRequestsOnly && requests_.empty()) return;
-  const Clock::time_point start = requests_.empty() ? Clock::time_point() : Clock::now();
+  if ((with == With::kRequestsOnly && requests_.empty()) || budget_.stream.is_capturing()) return;
+  const Budget::Charge charge(&budget_, account_of(requests_));
   Entry entry;
   entry.requests = std::exchange(requests_, {});
-  price(entry);
   for (const Request& request : entry.requests) {
     if (request.sample) request.sample->close(entry.collector);
   }
@@ -123,30 +130,20 @@ void ResultQueue::send(With with) {
   }
   entry.is_from_device = !entry.collector.empty();
   if (!attempt(entry, kFromDevice, [&] { entry.collector.send(); })) return;
-  if (!entry.requests.empty()) unpriced_seconds_ += seconds_since(start);
   entries_.push_back(std::move(entry));
 }
 
 // Callbacks that have a budget and sample the same batch count each other's cost. So they ask for
 // the same interval, and go on sampling together.
-void ResultQueue::price(Entry& entry) {
-  if (entry.requests.empty()) return;
-  double in_batch = 0;
-  for (const Request& request : entry.requests)
-    in_batch += request.sample ? request.sample->seconds_spent() : 0;
-  const double cost = unpriced_seconds_ + in_batch;
-  const double work = std::max(seconds_since(batch_start_) - in_batch, 1e-9);
-  // A sample that only completes an earlier one has no budget, so the next one pays for it.
-  unpriced_seconds_ = in_batch > 0 ? cost : 0;
+void ResultQueue::price(Entry& entry) const {
   for (Request& request : entry.requests) {
-    if (!request.overhead_budget) continue;
-    request.share.interval = cost / work / *request.overhead_budget;
-    unpriced_seconds_ = 0;
+    if (const std::optional<double> share = request.overhead_budget)
+      request.share.interval = outputs_.price_sample(*share).interval(*share);
   }
 }
 
 void ResultQueue::deliver(Wait wait) {
-  if (std::exchange(is_delivering_, true)) return;
+  if (budget_.stream.is_capturing() || std::exchange(is_delivering_, true)) return;
   const absl::Cleanup done = [this] { is_delivering_ = false; };
   while (!entries_.empty()) {
     if (entries_[0].is_merged && wait != Wait::kForAll) break;
@@ -162,8 +159,15 @@ void ResultQueue::deliver(Wait wait) {
 }
 
 void ResultQueue::deliver(Entry& entry) {
-  const Clock::time_point start = entry.requests.empty() ? Clock::time_point() : Clock::now();
-  if (!attempt(entry, kFromDevice, [&] { entry.collector.fetch(); })) return;
+  const auto fetch = [&] {
+    // While the loop waits, the device is still training.
+    const Budget::Charge waiting(entry.collector.has_arrived() ? nullptr : &budget_,
+                                 Budget::kTraining);
+    entry.collector.fetch();
+  };
+  const Budget::Charge charge(&budget_, account_of(entry.requests));
+  if (entry.is_from_device && !attempt(entry, kFromDevice, fetch)) return;
+  price(entry);
   for (Request& request : entry.requests) {
     if (request.sample) request.share.record = request.sample->take();
   }
@@ -174,6 +178,7 @@ void ResultQueue::deliver(Entry& entry) {
     std::erase_if(entry.requests, is_for_all_ranks);
   for (MetricRecord& record : metrics) error_.attempt([&] { outputs_.metrics(std::move(record)); });
   for (Request& request : entry.requests) {
+    const Budget::Charge own(&budget_, account_of(request));
     error_.attempt([&] {
       if (request.sample) request.sample->answer(request.share.record);
       if (request.then) {
@@ -183,7 +188,6 @@ void ResultQueue::deliver(Entry& entry) {
       outputs_.records(*request.section, std::move(request.share.record));
     });
   }
-  if (!entry.requests.empty()) unpriced_seconds_ += seconds_since(start);
 }
 
 void ResultQueue::merge(Entry& entry, std::vector<MetricRecord>& metrics) {

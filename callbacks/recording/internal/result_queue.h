@@ -30,6 +30,7 @@
 #include "absl/functional/function_ref.h"
 #include "torchtap/base/first_error.h"
 #include "torchtap/base/forks.h"
+#include "torchtap/callbacks/recording/budget.h"
 #include "torchtap/callbacks/recording/metric_log.h"
 #include "torchtap/callbacks/recording/request.h"
 #include "torchtap/callbacks/recording/setup.h"
@@ -52,8 +53,10 @@ class ResultQueue {
   struct Outputs {
     std::function<void(MetricRecord)> metrics;
     std::function<void(const Section&, StepRecord)> records;
+    std::function<Budget::Price(double share)> price_sample;
   };
-  ResultQueue(const Progress& progress, MetricLog& log, const RecordSetup& setup, Outputs outputs);
+  ResultQueue(const Progress& progress, MetricLog& log, Budget& budget, const RecordSetup& setup,
+              Outputs outputs);
 
   // A rank that is failing cannot count on the others to follow, and a forked child is no rank.
   bool can_merge() const {
@@ -91,7 +94,7 @@ class ResultQueue {
   enum class Wait : uint8_t { kNo, kUnlessMerged, kForAll };
 
   void send(With with);
-  void price(Entry& entry);
+  void price(Entry& entry) const;
   void deliver(Wait wait);
   void deliver(Entry& entry);
   bool attempt(const Entry& entry, std::string_view what, absl::FunctionRef<void()> action);
@@ -99,6 +102,7 @@ class ResultQueue {
 
   const Progress& progress_;
   MetricLog& log_;
+  Budget& budget_;
   Reducer* ranks_;
   const std::shared_ptr<Failures> failures_;
   const Outputs outputs_;
@@ -111,7 +115,6 @@ class ResultQueue {
   std::vector<Request> requests_;  // Not sent yet.
   std::deque<Entry> entries_;
   bool is_any_rank_on_device_ = false;
-  double unpriced_seconds_ = 0;  // Spent on recording, and not yet counted against a budget.
   Clock::time_point batch_start_;
   std::optional<int64_t> metrics_sent_at_step_;
   Clock::time_point metrics_sent_at_;

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <tuple>
 
@@ -13,20 +12,10 @@
 #include <c10/util/SmallVector.h>
 
 #include "absl/container/flat_hash_map.h"
-#include "torchtap/records/stats/collector.h"
-#include "torchtap/records/stats/tally.h"
+#include "torchtap/callbacks/recording/measurement.h"
 #include "torchtap/records/step_record.h"
 
 namespace torchtap::internal {
-
-// It is here, or still on a device, or has not been taken.
-struct Measurement {
-  bool covers(Depth wanted) const { return (here || on_device) && depth >= wanted; }
-
-  Depth depth = Depth::kCounts;
-  std::optional<Measured> here = std::nullopt;
-  std::optional<OnDevice<Measured>> on_device = std::nullopt;
-};
 
 // Thread-safe. A tensor's version misses writes through `data()` or a pointer, so it is not enough
 // to tell that a measurement still holds. One is therefore shared only at its own source, and with

@@ -1,4 +1,4 @@
-// A State as a file. docs/checkpoints.md has the bytes.
+// A State as a file. docs/record-format.md has the bytes.
 
 #ifndef TORCHTAP_CALLBACKS_TRAINING_CHECKPOINTS_STATE_FILE_H_
 #define TORCHTAP_CALLBACKS_TRAINING_CHECKPOINTS_STATE_FILE_H_

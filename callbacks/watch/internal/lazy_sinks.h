@@ -49,6 +49,11 @@ class LazySinks final : public Sink {
       for (const auto& wait : waits) wait();
     };
   }
+  double thread_seconds() override {
+    double seconds = 0;
+    for (const auto& sink : sinks_) seconds += sink->thread_seconds();
+    return seconds;
+  }
   void note_failure() override {
     for (const auto& sink : sinks_) sink->note_failure();
   }

@@ -30,6 +30,7 @@ class TolerantSink final : public Sink {
   void write(std::shared_ptr<const StepRecord> record) override;
   void write_metrics(const std::shared_ptr<const MetricRecord>& record) override;
   std::function<void()> barrier() override;
+  double thread_seconds() override { return sink_->thread_seconds(); }
   void note_failure() override { sink_->note_failure(); }
   void finish(int64_t next_step) override;
 

@@ -22,8 +22,6 @@ board::Event event_at(int64_t step, double wall_time) {
   return event;
 }
 
-std::string_view prefix(Phase phase) { return phase == Phase::kTrain ? "" : "validation."; }
-
 // TensorBoard groups tags by what comes before the first slash. It cannot read one that is not
 // UTF-8.
 std::string tag(const ModuleTree& tree, Phase phase, const Source& source, std::string field) {
@@ -116,10 +114,14 @@ std::string RecordEncoder::encode(const StepRecord& record, double wall_time) {
 }
 
 std::string encode(const MetricRecord& record, double wall_time) {
-  board::Event event = event_at(record.step, wall_time);
+  // Clearing a message keeps its memory, which the next step's metrics fit.
+  thread_local board::Event event;
+  event.set_wall_time(wall_time);
+  event.set_step(record.step);
+  event.mutable_values()->Clear();
   for (const Metric& metric : record.metrics) {
     board::Value& value = *event.mutable_values()->add_value();
-    value.set_tag(as_utf8(absl::StrCat(prefix(record.phase), "metric/", metric.name)));
+    absl::StrAppend(value.mutable_tag(), prefix(record.phase), "metric/", as_utf8(metric.name));
     value.set_scalar(static_cast<float>(metric.value));
   }
   return event.SerializeAsString();

@@ -15,6 +15,9 @@
 
 namespace torchtap::internal::events {
 
+// How the tags of a phase start. A run that resumes tells the phases apart by it.
+inline std::string_view prefix(Phase phase) { return phase == Phase::kTrain ? "" : "validation."; }
+
 double seconds_now();
 
 std::string version();

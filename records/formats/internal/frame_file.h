@@ -18,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "torchtap/base/forks.h"
+#include "torchtap/base/thread_time.h"
 #include "torchtap/records/formats/internal/frame_output.h"
 #include "torchtap/records/formats/writer_options.h"
 
@@ -52,6 +53,7 @@ class FrameFile : public std::enable_shared_from_this<FrameFile> {
   void flush();
   // The same as a function for any thread, which does not keep the file open.
   std::function<void()> barrier();
+  double thread_seconds() { return processor_seconds_of(thread_); }
 
  private:
   using Payloads = std::vector<std::pair<std::function<std::string()>, int64_t>>;

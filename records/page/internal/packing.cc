@@ -29,7 +29,8 @@ using google::protobuf::io::CodedOutputStream;
 template <typename T>
 void append(std::string& out, uint8_t* (*encode)(T, uint8_t*), std::type_identity_t<T> value) {
   std::array<uint8_t, 10> bytes = {};
-  out.append(bytes.data(), encode(value, bytes.data()));
+  out.append(reinterpret_cast<const char*>(bytes.data()),
+             encode(value, bytes.data()) - bytes.data());
 }
 
 void put(std::string& out, uint64_t value) {

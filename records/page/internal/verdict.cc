@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 
 namespace torchtap::internal {
 namespace {
@@ -25,8 +26,11 @@ int64_t last_training_step(const Records& records) {
 
 std::string describe_state(const NamedRun& run) {
   const int64_t step = last_training_step(run.records);
-  const std::string last = step < 0 ? " No training step is shown."
-                                    : absl::StrCat(" The last step shown is ", step, ".");
+  std::string last = step < 0 ? " No training step is shown."
+                              : absl::StrCat(" The last step shown is ", step, ".");
+  if (const Series* cost = run.records.find_metric(Metric::kWatchOverhead))
+    absl::StrAppendFormat(&last, " torchtap's own work has added %.1f%% to its time.",
+                          100 * cost->points.back().value);
   switch (run.state) {
     case RunState::kRunning:
       return "The run is still going." + last;

@@ -27,6 +27,8 @@ const metricMeanings = {
     "The factor by which mixed precision multiplies the loss. It falls after an overflow.",
   step_seconds: "The time of a batch on the host, without the wait for its data.",
   data_seconds: "The time that the loop has spent between batches, or loading one.",
+  watch_overhead:
+    "The time of torchtap's own work up to this step, as a share of the run's time. 0.01 is 1%. It is highest at the start.",
 };
 
 /**

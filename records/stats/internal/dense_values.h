@@ -1,19 +1,32 @@
 #ifndef TORCHTAP_RECORDS_STATS_INTERNAL_DENSE_VALUES_H_
 #define TORCHTAP_RECORDS_STATS_INTERNAL_DENSE_VALUES_H_
 
+#include <cstdint>
+#include <functional>
+
 #include <ATen/core/Tensor.h>
 
 #include "torchtap/records/stats/tally.h"
 
 namespace torchtap::internal {
 
-// A tensor's elements in no particular order. `values` fills one run of memory, and is float,
-// double, half or bfloat16. It is the tensor itself wherever that will do.
-struct DenseValues {
-  // Throws for a tensor that has no real values to read.
+// A tensor's elements in no particular order. A complex one stands for its magnitudes.
+//
+// Kernels take *plain* values, which fill one run of memory and are float, double, half or
+// bfloat16. Other values must be copied first. That is done piece by piece, so that a summary needs
+// little memory however large its tensor is.
+class DenseValues {
+ public:
+  static constexpr int64_t kPieceSize = int64_t{1} << 20;
+
+  // Throws for a tensor that has no values to read.
   explicit DenseValues(const at::Tensor& tensor);
 
-  at::Tensor values;
+  bool is_plain() const;
+  // Each piece is plain, has one dimension, and has from 1 to kPieceSize elements.
+  void for_each_piece(const std::function<void(const at::Tensor&)>& visit) const;
+
+  at::Tensor values;  // The tensor itself wherever that will do.
   Unread unread;
 };
 

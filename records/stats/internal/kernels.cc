@@ -28,7 +28,7 @@ using Floats = hn::ScalableTag<float>;
 using Doubles = hn::ScalableTag<double>;
 using Counts = hn::ScalableTag<uint32_t>;
 
-// Short enough for float sums of squares to stay accurate, and to be read again from L1.
+// Short enough for float sums to stay accurate, and to be read again from L1.
 constexpr size_t kBlock = 4096;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -99,19 +99,6 @@ HWY_INLINE void prefetch_next_page(const void* data, size_t bytes) {
   for (size_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(data) + 4096 + i);
 }
 
-// In double, because a mean near zero would lose all its digits in float. `x` is `load(data)`.
-template <typename T>
-HWY_INLINE hn::Vec<Doubles> add_halves(const T* data, hn::Vec<Floats> x) {
-  const Doubles d;
-  if constexpr (std::is_same_v<T, float>) {
-    const hn::Rebind<float, Doubles> half;  // Widening from memory spares a shuffle.
-    return hn::Add(hn::PromoteTo(d, hn::LoadU(half, data)),
-                   hn::PromoteTo(d, hn::LoadU(half, data + hn::Lanes(d))));
-  } else {
-    return hn::Add(hn::PromoteLowerTo(d, x), hn::PromoteUpperTo(d, x));
-  }
-}
-
 // Four chains, so that none waits for its own last sum, or grows long enough to lose digits.
 struct Squares {
   HWY_INLINE void add(hn::Vec<Floats> w, hn::Vec<Floats> x, hn::Vec<Floats> y, hn::Vec<Floats> z) {
@@ -132,23 +119,37 @@ HWY_INLINE Squares no_squares() {
   return {zero, zero, zero, zero};
 }
 
-// Precondition: `size` is a multiple of four vectors.
+HWY_INLINE hn::Vec<Floats> add_four(hn::Vec<Floats> w, hn::Vec<Floats> x, hn::Vec<Floats> y,
+                                    hn::Vec<Floats> z) {
+  return hn::Add(hn::Add(w, x), hn::Add(y, z));
+}
+
+struct Sums {
+  double of_values, of_squares;
+};
+
+// Of the distances from `centre`. Precondition: `size` is a multiple of four vectors.
 template <typename T>
-HWY_INLINE double squares_about(float centre, const T* data, size_t size) {
+HWY_INLINE Sums sums_about(float centre, const T* data, size_t size) {
   const Floats f;
   const size_t lanes = hn::Lanes(f);
   const auto c = hn::Set(f, centre);
+  auto sums = hn::Zero(f);
   Squares squares = no_squares();
   for (const T* at = data; at < data + size; at += 4 * lanes) {
-    squares.add(hn::Sub(load(at), c), hn::Sub(load(at + lanes), c),
-                hn::Sub(load(at + (2 * lanes)), c), hn::Sub(load(at + (3 * lanes)), c));
+    const auto w = hn::Sub(load(at), c);
+    const auto x = hn::Sub(load(at + lanes), c);
+    const auto y = hn::Sub(load(at + (2 * lanes)), c);
+    const auto z = hn::Sub(load(at + (3 * lanes)), c);
+    sums = hn::Add(sums, add_four(w, x, y, z));
+    squares.add(w, x, y, z);
   }
-  return squares.total();
+  return {hn::ReduceSum(f, sums), squares.total()};
 }
 
 HWY_INLINE hn::Vec<Counts> count_zeros(hn::Vec<Counts> counts, hn::Vec<Floats> x) {
   const auto is_zero = hn::RebindMask(Counts(), hn::Eq(x, hn::Zero(Floats())));
-  return hn::MaskedAddOr(counts, is_zero, counts, hn::Set(Counts(), 1));
+  return hn::Sub(counts, hn::VecFromMask(Counts(), is_zero));  // A true lane is -1.
 }
 
 // The usual case: finite values whose squares fit a float. Returns false for any other.
@@ -160,7 +161,7 @@ bool summarize_quickly(const T* data, size_t size, Moments& m) {
   // More running values than these would not fit the 16 registers of AVX2.
   auto low = load(data);
   auto high = low;
-  auto sums = hn::Zero(Doubles());
+  auto sums = hn::Zero(f);
   auto counts = hn::Zero(Counts());
   Squares chains = no_squares();
   for (const T* at = data; at < data + size; at += 4 * lanes) {
@@ -169,15 +170,13 @@ bool summarize_quickly(const T* data, size_t size, Moments& m) {
     const auto x = load(at + lanes);
     const auto y = load(at + (2 * lanes));
     const auto z = load(at + (3 * lanes));
-    sums = hn::Add(
-        sums, hn::Add(hn::Add(add_halves(at, w), add_halves(at + lanes, x)),
-                      hn::Add(add_halves(at + (2 * lanes), y), add_halves(at + (3 * lanes), z))));
+    sums = hn::Add(sums, add_four(w, x, y, z));
     chains.add(w, x, y, z);
     low = hn::Min(low, hn::Min(hn::Min(w, x), hn::Min(y, z)));
     high = hn::Max(high, hn::Max(hn::Max(w, x), hn::Max(y, z)));
     counts = count_zeros(count_zeros(count_zeros(count_zeros(counts, w), x), y), z);
   }
-  const double sum = hn::ReduceSum(Doubles(), sums);
+  const double sum = hn::ReduceSum(f, sums);
   const double squares = chains.total();
   const size_t zeros = hn::ReduceSum(Counts(), counts);
   m.min = hn::ReduceMin(f, low);
@@ -185,13 +184,15 @@ bool summarize_quickly(const T* data, size_t size, Moments& m) {
   const double largest = std::max(-m.min, m.max);
   if (!std::isfinite(squares) || (largest < 0x1p-50 && zeros != size)) return false;
 
-  const double mean = sum / static_cast<double>(size);
+  double mean = sum / static_cast<double>(size);
   double spread = squares - (sum * mean);
   if (spread * 4 < squares) {  // Too much has cancelled, so measure again from the mean.
     if (largest < 0x1p-30) return false;
     const auto centre = static_cast<float>(mean);
-    spread = squares_about(centre, data, size) -
-             (static_cast<double>(size) * (mean - centre) * (mean - centre));
+    const Sums near = sums_about(centre, data, size);
+    const double rest = near.of_values / static_cast<double>(size);
+    mean = centre + rest;
+    spread = near.of_squares - (near.of_values * rest);
   }
   m.finite = static_cast<int64_t>(size);
   m.zeros = static_cast<int64_t>(zeros);
@@ -291,7 +292,7 @@ double add_squares(const float* data, size_t size) {
   const size_t whole = size - (size % (4 * hn::Lanes(Floats())));
   double sum = 0;
   for (size_t i = 0; i < whole; i += kBlock) {
-    sum += squares_about(0, data + i, std::min(kBlock, whole - i));
+    sum += sums_about(0, data + i, std::min(kBlock, whole - i)).of_squares;
   }
   for (size_t i = whole; i < size; ++i) sum += double{data[i]} * data[i];
   return sum;

@@ -112,3 +112,9 @@ cc_binary(
     srcs = ["ranks.cc"],
     deps = ["@torchtap//callbacks/distributed:join"],
 )
+
+cc_binary(
+    name = "unedited",
+    srcs = ["unedited.cc"],
+    deps = ["@torchtap//third_party:torch"],
+)

@@ -178,7 +178,7 @@ State state_of(Optimizer& optimizer) {
   state.set("archive", own_archive(optimizer));
   if (optimizer.state().empty()) return state;
   torch::serialize::InputArchive written;
-  written.load_from(state.text("archive").data(), state.text("archive").size());
+  written.load_from(state.text("archive").data(), state.text("archive").size(), at::kCPU);
   TORCH_CHECK(!written.keys().empty(), "Cannot save the optimizer ", class_name(typeid(optimizer)),
               ": it keeps a state, but saves none. Give it `save` and `load`.");
   return state;
@@ -188,7 +188,14 @@ void set_state(Optimizer& optimizer, const State& state) {
   const std::vector<at::Tensor> parameters = listed_parameters(optimizer);
   if (state.contains("archive")) {
     torch::serialize::InputArchive archive;
-    archive.load_from(state.text("archive").data(), state.text("archive").size());
+    // The archive names the device of the rank that has saved it.
+    std::optional<at::Device> device;
+    const auto is_beside_first = [&](const at::Tensor& each) {
+      return each.device() == parameters[0].device();
+    };
+    if (!parameters.empty() && std::ranges::all_of(parameters, is_beside_first))
+      device = parameters[0].device();
+    archive.load_from(state.text("archive").data(), state.text("archive").size(), device);
     optimizer.load(archive);
   }
   for_each_stock_optimizer([&]<typename Stock, typename, typename ParamState>() {
