@@ -33,7 +33,9 @@ namespace tt = torchtap;
 class TrainingProcess {
  public:
   TrainingProcess(const std::function<Workload()>& make, int steps_per_turn, bool is_watched) {
-    TORCH_CHECK(pipe(go_.data()) == 0 && pipe(done_.data()) == 0 && (id_ = fork()) >= 0);
+    TORCH_CHECK(pipe(go_.data()) == 0 && pipe(done_.data()) == 0);
+    id_ = fork();
+    TORCH_CHECK(id_ >= 0);
     if (id_ > 0) return;
     train(make(), steps_per_turn, is_watched);
     std::_Exit(0);

@@ -95,7 +95,13 @@ struct Allocator : c10::Allocator {
 };
 Allocator allocator;
 
-struct Guard : c10::impl::DeviceGuardImplInterface {
+// It says no `override`, since an older LibTorch has no such function.
+struct Capturing : c10::impl::DeviceGuardImplInterface {
+  // NOLINTNEXTLINE(modernize-use-override)
+  bool isStreamCapturing(const c10::Stream&) const { return is_capturing; }
+};
+
+struct Guard : Capturing {
   c10::DeviceType type() const override { return kDevice.type(); }
   c10::Device exchangeDevice(c10::Device) const override { return kDevice; }
   c10::Device getDevice() const override { return kDevice; }
@@ -109,8 +115,6 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream s) const override {
     return std::exchange(this_stream, s.id()) == 0 ? kDefaultStream : kSideStream;
   }
-  // NOLINTNEXTLINE(modernize-use-override): LibTorch 2.10 has nothing to override.
-  bool isStreamCapturing(const c10::Stream&) const { return is_capturing; }
   c10::DeviceIndex deviceCount() const noexcept override {
     return static_cast<c10::DeviceIndex>(device_count);
   }

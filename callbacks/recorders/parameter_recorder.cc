@@ -41,8 +41,8 @@ absl::flat_hash_set<const c10::TensorImpl*> addresses_of(const std::vector<at::T
 
 // The update ratio is taken over so many elements of each parameter, which are copied until the
 // step. That makes about 8 MB in all.
-int64_t elements_for_ratio(size_t parameters) {
-  return std::clamp<int64_t>((int64_t{1} << 21) / std::max<size_t>(parameters, 1), 256, 1 << 16);
+int64_t elements_for_ratio(int64_t parameters) {
+  return std::clamp<int64_t>((1 << 21) / std::max<int64_t>(parameters, 1), 256, 1 << 16);
 }
 
 Source gradient_source(Source of_values) {
@@ -131,7 +131,7 @@ void ParameterRecorder::begin_sample() {
     known_to_step_ = addresses_of(context().parameters());
   std::vector<std::pair<Source, at::Tensor>> values;
   const std::vector<internal::OwnedParameter> parameters = internal::parameters_in(*chosen());
-  elements_for_ratio_ = elements_for_ratio(parameters.size());
+  elements_for_ratio_ = elements_for_ratio(std::ssize(parameters));
   for (const auto& [node, name, parameter] : parameters) {
     const Source source = {.node = node, .name = name};
     if (sampling_.has_ranks()) sizes_[{node, name}] = parameter.numel();

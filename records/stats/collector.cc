@@ -22,7 +22,7 @@ c10::Stream current_stream(c10::Device device) {
 }
 
 bool is_capturing(c10::Device device) {
-  // LibTorch 2.10 cannot tell.
+  // An older LibTorch cannot tell.
   const auto ask = [](const auto& stream) {
     if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
     return false;

@@ -31,6 +31,7 @@ RunScope start(Classifier& training, WatchOptions options) {
 template <typename Points>
 std::vector<int64_t> steps_of(const Points& points) {
   std::vector<int64_t> steps;
+  steps.reserve(points.size());
   for (const Point& point : points) steps.push_back(point.step);
   return steps;
 }

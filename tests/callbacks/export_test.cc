@@ -253,6 +253,29 @@ TEST(Table, MarksAValueFromAnEarlierStep) {
               ::testing::ContainsRegex("Linear +701 +5( +nan){3} +9@700 "));
 }
 
+TEST(TensorBoard, AResumedRunKeepsTheFindingsOfTheValidationBeforeIt) {
+  const auto out = std::filesystem::path(::testing::TempDir()) / "resumed findings";
+  const nn::Linear net(1, 1);
+  for (const bool resumes : {false, true}) {
+    TensorBoardWriter writer(out);
+    writer.start(select_all(*net.ptr()).tree());
+    if (resumes) writer.rewind(5);
+    writer.write_settings({{"a", "b"}});
+    for (const Phase phase : {Phase::kValidation, Phase::kTrain}) {
+      const Finding finding = {
+          .kind = "dead", .path = "", .step = 5, .message = c10::str("seen in ", name_of(phase))};
+      if (!resumes)
+        writer.write(std::make_shared<StepRecord>(
+            StepRecord{.step = 5, .phase = phase, .findings = {finding}}));
+    }
+    writer.finish(6);
+  }
+  std::string events;
+  for (const auto& file : std::filesystem::directory_iterator(out)) events += contents(file);
+  EXPECT_THAT(events, HasSubstr("seen in validation"));
+  EXPECT_THAT(events, ::testing::Not(HasSubstr("seen in train")));
+}
+
 TEST(Page, SaysHowTheRunIsDoingAndWhatWasChecked) {
   const std::filesystem::path out = ::testing::TempDir() + "/states";
   const auto state_of = [](const std::filesystem::path& file) {

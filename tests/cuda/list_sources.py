@@ -32,7 +32,7 @@ def targets_in(package: str) -> dict[str, dict[str, Any]]:
     names["glob"] = lambda patterns: [
         file.name for pattern in patterns for file in sorted((ROOT / package).glob(pattern))
     ]
-    exec(text, names)  # noqa: S102
+    exec(text, names)
     return targets
 
 

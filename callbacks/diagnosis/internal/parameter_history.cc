@@ -8,6 +8,7 @@
 #include "torchtap/base/libtorch/graph_observers.h"
 #include "torchtap/callbacks/diagnosis/median.h"
 #include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/records/stats/collector.h"
 #include "torchtap/records/stats/summarize.h"
 
 namespace torchtap::internal {
