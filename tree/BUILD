@@ -7,6 +7,7 @@ torchtap_library(
     hdrs = ["eval_scope.h"],
     deps = [
         ":selection",
+        "//base/libtorch",
         "//third_party:torch",
     ],
 )

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include <ATen/core/grad_mode.h>
-#include <torch/nn/module.h>
 
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/tree/snapshot.h"
 
 namespace torchtap::internal {
@@ -14,15 +14,16 @@ namespace torchtap::internal {
 // already, the parts in eval mode stay so.
 class ModeScope {
  public:
-  ModeScope(Module& model, bool is_training) : snapshot_(model) {
-    for (const auto& module : snapshot_.modules) modes_.push_back(module->is_training());
-    if (!is_training || !model.is_training()) model.train(is_training);
+  ModeScope(Module& model, bool trains) : snapshot_(model) {
+    for (const auto& module : snapshot_.modules) modes_.push_back(is_training(*module));
+    if (!trains || !is_training(model)) set_training(model, trains);
   }
 
   // `train` reaches all descendants, so parents go first.
   ~ModeScope() {
     for (size_t i = 0; i < modes_.size(); ++i) {
-      if (snapshot_.modules[i]->is_training() != modes_[i]) snapshot_.modules[i]->train(modes_[i]);
+      Module& module = *snapshot_.modules[i];
+      if (is_training(module) != modes_[i]) set_training(module, modes_[i]);
     }
   }
 
@@ -37,7 +38,7 @@ class ModeScope {
 // Eval mode without gradients.
 class EvalScope {
  public:
-  explicit EvalScope(Module& model) : mode_(model, /*is_training=*/false) {}
+  explicit EvalScope(Module& model) : mode_(model, /*trains=*/false) {}
 
  private:
   at::NoGradGuard no_grad_;

@@ -26,7 +26,7 @@ torchtap_library(
         "//base/libtorch",
         "//hooks:register",
         "//hooks:tensor_fields",
-        "//hooks/intercept:sequential",
+        "//hooks/intercept:dispatch",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:path",

@@ -5,30 +5,38 @@ package(default_visibility = ["//:base_users"])
 torchtap_library(
     name = "libtorch",
     srcs = [
+        "archives.cc",
         "autograd.cc",
         "backward_pass.cc",
         "generators.cc",
         "gradient_observers.cc",
         "graph_observers.cc",
+        "graph_reading.cc",
         "module_access.cc",
         "module_state.cc",
         "reliance.cc",
         "reliances.cc",
         "saved_tensors.cc",
         "sequential_slots.cc",
+        "torch_calls.cc",
     ],
     hdrs = [
+        "archives.h",
         "autograd.h",
         "backward_pass.h",
         "checking_thread.h",
         "generators.h",
         "gradient_observers.h",
         "graph_observers.h",
+        "graph_reading.h",
         "module_access.h",
         "module_state.h",
+        "named.h",
+        "optimizer_fields.h",
         "reliance.h",
         "saved_tensors.h",
         "sequential_slots.h",
+        "torch_calls.h",
         "version_counter.h",
     ],
     deps = [
@@ -36,17 +44,6 @@ torchtap_library(
         ":private_member",
         ":travelling",
         "//base:class_name",
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
-)
-
-torchtap_library(
-    name = "graph_reading",
-    srcs = ["graph_reading.cc"],
-    hdrs = ["graph_reading.h"],
-    deps = [
-        ":libtorch",
         "//third_party:abseil",
         "//third_party:torch",
     ],
@@ -67,15 +64,6 @@ torchtap_library(
     name = "travelling",
     hdrs = ["travelling.h"],
     deps = ["//third_party:c10"],
-)
-
-torchtap_library(
-    name = "optimizer_fields",
-    hdrs = ["optimizer_fields.h"],
-    deps = [
-        "//third_party:abseil",
-        "//third_party:torch",
-    ],
 )
 
 torchtap_library(

@@ -41,7 +41,6 @@ torchtap_library(
         "//base:messages",
         "//base:thread_number",
         "//base/libtorch",
-        "//base/libtorch:graph_reading",
         "//callbacks/diagnosis/rules",
         "//callbacks/loop",
         "//callbacks/recorders",

@@ -10,12 +10,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/base/first_error.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/diagnosis/exam_plan.h"
 #include "torchtap/callbacks/diagnosis/internal/examination.h"
 #include "torchtap/callbacks/diagnosis/internal/findings.h"
 #include "torchtap/callbacks/diagnosis/internal/incidents.h"
 #include "torchtap/callbacks/diagnosis/rules/rules.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/callbacks/recorders/parameters.h"
 #include "torchtap/callbacks/recording/run_record.h"
 #include "torchtap/hooks/register.h"

@@ -4,9 +4,9 @@
 
 #include "absl/strings/ascii.h"
 #include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/loop/internal/loop.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 
 namespace torchtap {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {

@@ -17,7 +17,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/functional/function_ref.h"
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 
 namespace torchtap {
 class Context;

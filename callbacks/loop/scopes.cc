@@ -3,8 +3,8 @@
 #include <exception>
 #include <utility>
 
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/loop/internal/loop.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 
 namespace torchtap {
 

@@ -7,9 +7,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "torchtap/base/libtorch/module_access.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/loop/direct_calls.h"
 #include "torchtap/callbacks/loop/state.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {

@@ -24,8 +24,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/functional/function_ref.h"
+#include "torchtap/base/libtorch/named.h"
 #include "torchtap/callbacks/loop/internal/weight_fingerprints.h"
-#include "torchtap/callbacks/loop/named.h"
 
 namespace torchtap {
 class State;

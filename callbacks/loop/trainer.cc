@@ -8,9 +8,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/base/libtorch/generators.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/loop/resumption.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/records/stats/collector.h"
 
 namespace torchtap {

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "torchtap/base/libtorch/saved_tensors.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/base/text_table.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/hooks/intercept/call_state.h"
 #include "torchtap/hooks/register.h"
 

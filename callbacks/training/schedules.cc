@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/loop/context.h"
 #include "torchtap/callbacks/loop/state.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 
 namespace torchtap {
 namespace {

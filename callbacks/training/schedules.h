@@ -18,7 +18,7 @@
 
 #include <torch/arg.h>
 
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 #include "torchtap/callbacks/training/monitor.h"
 
 namespace torchtap {

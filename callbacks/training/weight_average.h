@@ -17,8 +17,8 @@
 
 #include "torchtap/accessor/swap_guard.h"
 #include "torchtap/accessor/tensor_map.h"
+#include "torchtap/base/libtorch/named.h"
 #include "torchtap/callbacks/loop/callback.h"
-#include "torchtap/callbacks/loop/named.h"
 
 namespace torchtap {
 

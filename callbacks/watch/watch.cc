@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/base/text_table.h"
 #include "torchtap/callbacks/diagnosis/nan_tracer.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/callbacks/recorders/hook_module.h"
 #include "torchtap/callbacks/recorders/parameter_recorder.h"
 #include "torchtap/callbacks/watch/internal/lazy_sinks.h"

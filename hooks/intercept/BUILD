@@ -14,7 +14,6 @@ torchtap_library(
     linkopts = ["-ldl"],
     deps = [
         ":dispatch",
-        ":sequential",
         ":table",
         "//base/libtorch",
         "//hooks:stock_fields",
@@ -30,32 +29,11 @@ torchtap_library(
     hdrs = ["method.h"],
     deps = [
         ":dispatch",
-        ":sequential",  # Registers itself.
         ":table",
         "//hooks:stock_fields",
         "//third_party:torch",
         "//tree:selection",
     ],
-)
-
-torchtap_library(
-    name = "sequential",
-    srcs = ["sequential.cc"],
-    hdrs = [
-        "boxed_types.h",
-        "sequential.h",
-    ],
-    deps = [
-        ":dispatch",
-        ":table",
-        "//base:reclaim",
-        "//base/libtorch",
-        "//hooks:tensor_fields",
-        "//third_party:abseil",
-        "//third_party:torch",
-        "//tree:selection",
-    ],
-    alwayslink = True,
 )
 
 torchtap_library(
@@ -65,12 +43,15 @@ torchtap_library(
         "dispatch.cc",
         "operator_frame.cc",
         "operator_scope.cc",
+        "sequential.cc",
     ],
     hdrs = [
         "announcer.h",
+        "boxed_types.h",
         "dispatch.h",
         "operator_frame.h",
         "operator_scope.h",
+        "sequential.h",
     ],
     deps = [
         ":frame",
@@ -79,12 +60,14 @@ torchtap_library(
         "//base:reclaim",
         "//base/libtorch",
         "//hooks:call",
+        "//hooks:tensor_fields",
         "//hooks/gradients:backward",
         "//hooks/gradients:tap",
         "//third_party:abseil",
         "//third_party:torch",
         "//tree:selection",
     ],
+    alwayslink = True,  # Sequential registers itself.
 )
 
 torchtap_library(

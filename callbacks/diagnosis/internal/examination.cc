@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <ATen/core/ivalue.h>
-#include <torch/nn/module.h>
 
 #include "absl/strings/ascii.h"
 #include "torchtap/base/class_name.h"
@@ -71,7 +70,7 @@ bool Examination::is_in_eval_mode() const {
   bool has_trainable = false;
   for (const auto& module : tracing_->model().snapshot.modules) {
     if (std::ranges::none_of(parameters_of(*module), is_trainable)) continue;
-    if (module->is_training()) return false;
+    if (is_training(*module)) return false;
     has_trainable = true;
   }
   return has_trainable;

@@ -1,34 +1,12 @@
 #include "torchtap/callbacks/diagnosis/internal/failing_batch.h"
 
-#include <torch/csrc/jit/api/compilation_unit.h>
-#include <torch/nn/module.h>
-#include <torch/serialize.h>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "torchtap/base/libtorch/archives.h"
 #include "torchtap/base/libtorch/generators.h"
 
 namespace torchtap::internal {
-namespace {
-
-// The layout is that of `Module::save`, so that `torch::load` reads it.
-void save_with(const Module& module,
-               const absl::flat_hash_map<const c10::TensorImpl*, at::Tensor>& copies,
-               torch::serialize::OutputArchive& archive) {
-  for (const bool is_buffer : {false, true}) {
-    for (const auto& item : is_buffer ? buffers_of(module) : parameters_of(module)) {
-      const auto copy = copies.find(item->unsafeGetTensorImpl());
-      archive.write(item.key(), copy == copies.end() ? item.value() : copy->second, is_buffer);
-    }
-  }
-  for (const auto& child : children_of(module)) {
-    if (!child.value()->is_serializable()) continue;
-    torch::serialize::OutputArchive part(archive.compilation_unit());
-    save_with(*child.value(), copies, part);
-    archive.write(child.key(), part);
-  }
-}
-
-}  // namespace
 
 void FailingBatch::note(Call& call) {
   if (!std::exchange(is_waiting_, false)) return;
@@ -67,11 +45,9 @@ std::string FailingBatch::write() const {
     for (int number = 2; std::filesystem::exists(folder / "model.pt"); ++number)
       folder = absl::StrCat(folder_.native(), "-", number);
     std::filesystem::create_directories(folder);
-    torch::serialize::OutputArchive archive(std::make_shared<torch::jit::CompilationUnit>());
-    save_with(model_, held_.state, archive);
-    archive.save_to(folder / "model.pt");
-    torch::save(held_.batch, (folder / "batch.pt").native());
-    torch::save(held_.generator, (folder / "generator.pt").native());
+    save_archive(model_, held_.state, folder / "model.pt");
+    save_archive(held_.batch, folder / "batch.pt");
+    save_archive(held_.generator, folder / "generator.pt");
   } catch (const std::exception& error) {
     const std::string_view what = error.what();
     return absl::StrCat("The batch could not be saved in ", folder.native(), ": ",

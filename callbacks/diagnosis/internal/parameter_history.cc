@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "torchtap/base/libtorch/graph_observers.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/diagnosis/median.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/records/stats/collector.h"
 #include "torchtap/records/stats/summarize.h"
 

@@ -6,10 +6,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "torchtap/base/first_error.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/loop/internal/levels.h"
 #include "torchtap/callbacks/loop/internal/run_settings.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/callbacks/recording/failures.h"
+#include "torchtap/tree/eval_scope.h"
 
 namespace torchtap::internal {
 namespace {
@@ -247,7 +248,7 @@ bool Loop::open(Level level) {
         call_at_exit(shared_from_this());
       }
       if (level == Level::kValidation && validation_modes_ == Modes::kEval && !context_.vetoed_)
-        eval_mode_ = evaluate(*model_);
+        eval_mode_ = std::make_shared<EvalScope>(*model_);
       if (level < Level::kBatch && !is_guess_) metrics_.start_waiting();
       if (level == Level::kBatch && context_.phase() == Phase::kTrain &&
           !account_.sees_backward() && !infers_)

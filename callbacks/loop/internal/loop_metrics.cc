@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/recording/run_record.h"
 
 namespace torchtap::internal {

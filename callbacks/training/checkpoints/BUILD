@@ -34,7 +34,6 @@ torchtap_library(
         "//base:replace_file",
         "//base:whole_file",
         "//base/libtorch",
-        "//base/libtorch:optimizer_fields",
         "//callbacks/loop",
         "//callbacks/recording",
         "//callbacks/training",

@@ -23,7 +23,7 @@
 #include <ATen/core/Generator.h>
 #include <torch/arg.h>
 
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 #include "torchtap/callbacks/training/checkpoints/state_file.h"
 #include "torchtap/callbacks/training/monitor.h"
 

@@ -61,7 +61,6 @@ torchtap_library(
         "//hooks/intercept:dispatch",
         "//hooks/intercept:interposition",
         "//hooks/intercept:operator_interceptor",
-        "//hooks/intercept:sequential",
         "//records/formats:frame_file",
         "//third_party:abseil",
         "//third_party:torch",

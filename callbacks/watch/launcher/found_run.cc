@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/callbacks/watch/launcher/function_recorder.h"
 #include "torchtap/records/formats/run_folder.h"
 

@@ -22,9 +22,9 @@
 #include "torchtap/base/forks.h"
 #include "torchtap/base/libtorch/backward_pass.h"
 #include "torchtap/base/libtorch/checking_thread.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 #include "torchtap/base/messages.h"
 #include "torchtap/callbacks/loop/direct_calls.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
 #include "torchtap/callbacks/watch/launcher/environment.h"
 #include "torchtap/callbacks/watch/launcher/found_run.h"
 

@@ -4,7 +4,7 @@
 #define TORCHTAP_CALLBACKS_WATCH_LAUNCHER_WATCHER_H_
 
 #include "torchtap/base/libtorch/module_access.h"
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 
 namespace torchtap::internal::launcher {
 

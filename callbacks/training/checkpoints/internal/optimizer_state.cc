@@ -14,7 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "torchtap/base/class_name.h"
 #include "torchtap/base/libtorch/optimizer_fields.h"
-#include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 
 namespace torchtap::internal {
 namespace {

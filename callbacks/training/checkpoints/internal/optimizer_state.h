@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 #include "torchtap/callbacks/loop/state.h"
 
 namespace torchtap::internal {

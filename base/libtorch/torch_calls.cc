@@ -1,4 +1,4 @@
-#include "torchtap/callbacks/loop/torch_calls.h"
+#include "torchtap/base/libtorch/torch_calls.h"
 
 #include <algorithm>
 #include <deque>
@@ -6,8 +6,9 @@
 #include <torch/nn/module.h>
 #include <torch/optim/lbfgs.h>
 
+#include "absl/strings/str_cat.h"
+#include "torchtap/base/libtorch/module_access.h"
 #include "torchtap/base/libtorch/optimizer_fields.h"
-#include "torchtap/tree/eval_scope.h"
 
 namespace torchtap::internal {
 namespace {
@@ -21,6 +22,7 @@ struct Models : Module {
 
 }  // namespace
 
+void set_training(Module& model, bool trains) { model.train(trains); }
 void clear_gradients(Module& model) { model.zero_grad(); }
 void clear_gradients(torch::optim::Optimizer& optimizer) { optimizer.zero_grad(); }
 
@@ -101,6 +103,20 @@ std::shared_ptr<Module> gather(const NamedModels& models) {
   return root;
 }
 
-std::shared_ptr<void> evaluate(Module& model) { return std::make_shared<EvalScope>(model); }
+void add_settings(const std::string& key, torch::optim::Optimizer& optimizer,
+                  std::map<std::string, std::string>& settings) {
+  settings[key] = class_name(typeid(optimizer));
+  std::vector<double> rates;
+  read_rates(optimizer, rates);
+  for (size_t i = 0; i < optimizer.param_groups().size(); ++i) {
+    torch::optim::OptimizerParamGroup& group = optimizer.param_groups()[i];
+    if (!group.has_options()) continue;
+    const std::string prefix = i == 0 ? key + "." : absl::StrCat(key, ".", i, ".");
+    if (i < rates.size()) settings[prefix + "lr"] = spell_option(rates[i]);
+    for_each_option(group.options(), [&](const char* name, const auto& value) {
+      settings[prefix + name] = spell_option(value);
+    });
+  }
+}
 
 }  // namespace torchtap::internal

@@ -3,8 +3,8 @@
 //   callbacks.run({{"generator", *generator}, {"critic", *critic}},
 //                 tt::RunOptions().optimizers({{"generator", adam}, {"critic", rmsprop}}));
 
-#ifndef TORCHTAP_CALLBACKS_LOOP_NAMED_H_
-#define TORCHTAP_CALLBACKS_LOOP_NAMED_H_
+#ifndef TORCHTAP_BASE_LIBTORCH_NAMED_H_
+#define TORCHTAP_BASE_LIBTORCH_NAMED_H_
 
 #include <string>
 #include <utility>
@@ -33,4 +33,4 @@ using NamedOptimizers = std::vector<Named<torch::optim::Optimizer>>;
 
 }  // namespace torchtap
 
-#endif  // TORCHTAP_CALLBACKS_LOOP_NAMED_H_
+#endif  // TORCHTAP_BASE_LIBTORCH_NAMED_H_

@@ -1,19 +1,22 @@
 // The few calls into LibTorch's modules and optimizers, whose headers are slow to compile.
 
-#ifndef TORCHTAP_CALLBACKS_LOOP_TORCH_CALLS_H_
-#define TORCHTAP_CALLBACKS_LOOP_TORCH_CALLS_H_
+#ifndef TORCHTAP_BASE_LIBTORCH_TORCH_CALLS_H_
+#define TORCHTAP_BASE_LIBTORCH_TORCH_CALLS_H_
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 
-#include "torchtap/callbacks/loop/named.h"
+#include "torchtap/base/libtorch/named.h"
 
 namespace torchtap::internal {
 
+void set_training(torch::nn::Module& model, bool trains);
 void clear_gradients(torch::nn::Module& model);
 void clear_gradients(torch::optim::Optimizer& optimizer);
 void take_step(torch::optim::Optimizer& optimizer, std::function<at::Tensor()> closure = nullptr);
@@ -36,9 +39,11 @@ void write_rates(torch::optim::Optimizer& optimizer, const std::vector<double>& 
 // A module that has the models as its children. Throws if a name is empty, dotted or repeated.
 std::shared_ptr<torch::nn::Module> gather(const NamedModels& models);
 
-// Eval mode without gradients, until the result dies. Each module then gets its own mode back.
-[[nodiscard]] std::shared_ptr<void> evaluate(torch::nn::Module& model);
+// Adds the optimizer's class under the key, and each option of each group under a key that starts
+// with it.
+void add_settings(const std::string& key, torch::optim::Optimizer& optimizer,
+                  std::map<std::string, std::string>& settings);
 
 }  // namespace torchtap::internal
 
-#endif  // TORCHTAP_CALLBACKS_LOOP_TORCH_CALLS_H_
+#endif  // TORCHTAP_BASE_LIBTORCH_TORCH_CALLS_H_
