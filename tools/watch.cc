@@ -125,16 +125,15 @@ void export_flags() {
 // They lie where Bazel has built them, or where //:install has put them.
 fs::path folder_of_libraries() {
   const fs::path own = fs::canonical("/proc/self/exe").parent_path();
-  for (const char* place : {"../callbacks/watch/launcher", "../lib/torchtap"}) {
-    const fs::path folder = (own / place).lexically_normal();
-    if (!fs::exists(folder / launcher::kWatcherFile)) continue;
-    TORCH_CHECK(folder.native().find_first_of(" :") == std::string::npos,
-                "Cannot preload a library from ", folder,
-                ", because its path has a space or a colon. Move torchtap to a folder without.");
-    return folder;
-  }
-  TORCH_CHECK(false, "There is no ", launcher::kWatcherFile, " in ", own / "../lib/torchtap",
-              ". Install torchtap again.");
+  fs::path folder = (own / "../callbacks/watch/launcher").lexically_normal();
+  if (!fs::exists(folder / launcher::kWatcherFile))
+    folder = (own / "../lib/torchtap").lexically_normal();
+  TORCH_CHECK(fs::exists(folder / launcher::kWatcherFile), "There is no ", launcher::kWatcherFile,
+              " in ", folder, ". Install torchtap again.");
+  TORCH_CHECK(folder.native().find_first_of(" :") == std::string::npos,
+              "Cannot preload a library from ", folder,
+              ", because its path has a space or a colon. Move torchtap to a folder without.");
+  return folder;
 }
 
 fs::path find_program(const std::string& name) {

@@ -16,6 +16,7 @@ torchtap_library(
     deps = [
         "//base:messages",
         "//base:text_table",
+        "//base/libtorch",
         "//callbacks/diagnosis",
         "//callbacks/loop",
         "//callbacks/recorders",
