@@ -19,7 +19,7 @@ GROUPS = {
     "accessor": (0.4, True),
     "stats": (0.15, True),
     "recording": (3.0, True),
-    "watching": (1.0, False),  # Its runs have fixed lengths, and take ten minutes in all.
+    "watching": (1.0, False),  # Its runs have fixed lengths, and take many minutes.
     "records": (0.1, False),
     "scaling": (0.2, False),
     "training": (1.0, False),

@@ -40,9 +40,9 @@ absl::flat_hash_set<const c10::TensorImpl*> addresses_of(const std::vector<at::T
 }
 
 // The update ratio is taken over so many elements of each parameter, which are copied until the
-// step. That makes about 8 MB in all.
+// step. That makes about 4 MB in all.
 int64_t elements_for_ratio(int64_t parameters) {
-  return std::clamp<int64_t>((1 << 21) / std::max<int64_t>(parameters, 1), 256, 1 << 16);
+  return std::clamp<int64_t>((1 << 20) / std::max<int64_t>(parameters, 1), 256, 1 << 16);
 }
 
 Source gradient_source(Source of_values) {

@@ -11,7 +11,7 @@
 //
 // There is no ratio for a parameter that was all zeros, stays as it is, or changes its shape. That
 // of a large parameter is estimated from up to 65,536 evenly spaced elements, so the recorder holds
-// about 8 MB of copies at most. Validation is not recorded. Across ranks, counts and norms are
+// about 4 MB of copies at most. Validation is not recorded. Across ranks, counts and norms are
 // those of one replica.
 
 #ifndef TORCHTAP_CALLBACKS_RECORDERS_PARAMETER_RECORDER_H_
