@@ -143,9 +143,9 @@ ModelSummary summarize_in_mode(Module& root, bool is_training, SummarizedCall fo
 
 ModelSummary summarize_model(Module& root, SummarizedCall forward) {
   try {
-    return summarize_in_mode(root, /*trains=*/true, forward);
+    return summarize_in_mode(root, /*is_training=*/true, forward);
   } catch (const std::exception&) {
-    return summarize_in_mode(root, /*trains=*/false, forward);
+    return summarize_in_mode(root, /*is_training=*/false, forward);
   }
 }
 
