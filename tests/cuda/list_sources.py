@@ -29,6 +29,7 @@ def targets_in(package: str) -> dict[str, dict[str, Any]]:
 
     text = (ROOT / package / "BUILD").read_text()
     names: dict[str, Any] = {kind: rule(kind) for kind in re.findall(r"(?m)^ *(\w+)\(", text)}
+    names["TOOL_COPTS"] = []
     names["glob"] = lambda patterns: [
         file.name for pattern in patterns for file in sorted((ROOT / package).glob(pattern))
     ]
